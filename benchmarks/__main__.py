@@ -1,0 +1,40 @@
+"""Run the named benchmarks, or all, and update `build/bench.json`.
+
+A benchmark is an entry of `JOBS` in a module `bench_*.py`: a function that returns one row.
+"""
+
+import json
+import pkgutil
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import benchmarks
+
+RESULTS = Path("build/bench.json")
+
+
+def main(names: list[str]) -> None:
+    jobs = {}
+    for module in pkgutil.iter_modules(benchmarks.__path__):
+        if module.name.startswith("bench_"):
+            jobs |= import_module(f"benchmarks.{module.name}").JOBS
+    if unknown := set(names) - set(jobs):
+        sys.exit(f"Unknown benchmarks {sorted(unknown)}. Choose from {sorted(jobs)}.")
+    RESULTS.parent.mkdir(exist_ok=True)
+    for name in names or jobs:
+        try:
+            result = {"name": name} | jobs[name]()
+        except LookupError as missing:
+            if "FINEGRID_DATA" not in str(missing):
+                raise
+            print(f"{name}: skipped, {missing}")
+            continue
+        print(json.dumps(result), flush=True)
+        earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
+        results = [*(each for each in earlier if each["name"] != name), result]
+        RESULTS.write_text(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Turn counts per polygon into fine grids."""

@@ -1,0 +1,1 @@
+"""Arrays and geometry that every other package builds on. No files are opened here."""

@@ -1,0 +1,1 @@
+"""Covariate sets: raw files in, layers on a grid out."""

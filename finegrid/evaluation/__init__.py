@@ -1,0 +1,1 @@
+"""Cross-validation, ablation, scoring against truth, importance and residuals."""

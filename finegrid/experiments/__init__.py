@@ -1,0 +1,1 @@
+"""The study file, the runner, the papers' recipes and the simulated city."""

@@ -1,0 +1,1 @@
+"""Parcels from roads, their attributes and their land use."""
