@@ -1,0 +1,89 @@
+"""Allocation: densities become counts that add up to each unit's total."""
+
+import logging
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+
+from finegrid.core.arrays import Floats, Ints, Labels, sum_by
+from finegrid.core.cells import Cells
+from finegrid.core.errors import listing
+from finegrid.core.maps import CountMap
+from finegrid.core.overlap import Overlap
+from finegrid.core.region import Region
+
+log = logging.getLogger(__name__)
+Level = Literal["unit", "parent"]
+
+
+def allocate(
+    region: Region, density: Callable[[Cells], Floats], *, allocate_from: Level = "unit"
+) -> CountMap:
+    """Share each count among its unit's pieces in proportion to density x area.
+
+    A unit whose weights are all zero is shared by area. One with no count keeps the model's
+    prediction. With `allocate_from="parent"`, only the totals of the parents are kept.
+    """
+    overlap, counts = predict_pieces(region, density)
+    units = region.units
+    if allocate_from == "parent":
+        ids, group = np.unique(units.parents(), return_inverse=True)
+    else:
+        ids, group = units.ids, np.arange(len(units))
+    _hold_to_totals(counts, overlap, units.counts, group, ids)
+    if (unknown := np.isnan(units.counts).any(axis=1)).any():
+        log.warning(
+            "Units %s lack a count at some time step, and there the map is the model's "
+            "prediction, held to no total.",
+            listing(units.ids[unknown]),
+        )
+    return CountMap(units, overlap, counts)
+
+
+def predict_pieces(region: Region, density: Callable[[Cells], Floats]) -> tuple[Overlap, Floats]:
+    """The region's pieces, and a density integrated over each, as (pieces, time steps)."""
+    starts = np.append(0, np.cumsum(region.pieces))
+    cell, area = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+    counts = np.empty((starts[-1], len(region.times)))
+
+    def predict(cells: Cells) -> tuple[Ints, Ints, Floats, Floats]:
+        values = density(cells)
+        if not (values.min() >= 0 and np.isfinite(values.max())):
+            raise ValueError("A model predicted a negative or non-finite density.")
+        return cells.unit, cells.cell, cells.area, values
+
+    cursor = starts[:-1].copy()
+    for unit, cells, areas, values in region.map_blocks(predict, label="Predicting cells"):
+        sizes = np.bincount(unit, minlength=len(region))
+        at = (cursor - (np.cumsum(sizes) - sizes))[unit] + np.arange(len(unit))
+        cell[at], area[at], counts[at] = cells, areas, values * areas[:, None]
+        cursor += sizes
+    return Overlap(region.grid, starts, cell, area), counts
+
+
+def _hold_to_totals(
+    weights: Floats, overlap: Overlap, counts: Floats, group: Ints, ids: Labels
+) -> None:
+    """Rescale weights in place, so that the counted units of each group keep their sum."""
+    known = np.isfinite(counts)
+
+    def pooled(values: Floats) -> Floats:
+        return sum_by(group, np.where(known, values, 0), len(ids))[group]
+
+    target, predicted = pooled(counts), pooled(overlap.totals(weights))
+    blank = known & (predicted == 0)
+    divisor = np.where(blank, pooled(overlap.totals(overlap.area)[:, None]), predicted)
+    for unit in range(len(group)):
+        pieces = slice(overlap.starts[unit], overlap.starts[unit + 1])
+        block = weights[pieces]
+        if blank[unit].any():
+            block[:, blank[unit]] = overlap.area[pieces, None]
+        # Dividing first keeps tiny weights from overflowing the factor.
+        block /= np.where(known[unit], divisor[unit], 1)
+        block *= np.where(known[unit], target[unit], 1)
+    if (spread := (blank & (target > 0)).any(axis=1)).any():
+        log.warning(
+            "The model gives no weight to any cell of %s. Their counts are spread evenly.",
+            listing(ids[np.unique(group[spread])]),
+        )

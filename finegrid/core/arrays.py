@@ -1,0 +1,35 @@
+"""Array types, and sums over labelled rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Labels = NDArray[Any]
+
+
+def sum_by(group: Ints, values: Floats, groups: int) -> Floats:
+    """Sum the rows of a vector or matrix per group, in float64.
+
+    >>> sum_by(np.array([0, 2, 2]), np.array([1.0, 2.0, 3.0]), 3)
+    array([1., 0., 5.])
+    """
+    if values.ndim == 1:
+        return np.bincount(group, values, groups).astype(float, copy=False)
+    sums = np.empty((groups, values.shape[1]))
+    for index, column in enumerate(values.T):
+        sums[:, index] = np.bincount(group, column, groups)
+    return sums
+
+
+def ratio(top: Floats, bottom: Floats, otherwise: float = 0.0) -> Floats:
+    """Divide where the divisor is positive.
+
+    >>> ratio(np.array([1.0, 1.0]), np.array([2.0, 0.0]))
+    array([0.5, 0. ])
+    """
+    quotient = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
+    return np.divide(top, bottom, out=quotient, where=np.asarray(bottom) > 0)

@@ -1,0 +1,77 @@
+"""Cells: what a model predicts on. They carry covariates and never counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from finegrid.core.arrays import Bools, Floats, Ints, Labels, sum_by
+from finegrid.core.blocks import Block
+from finegrid.core.grid import Grid
+from finegrid.core.layers import Layer
+from finegrid.core.times import Times
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """One row per piece, in unit order: a cell that two units share has two rows.
+
+    `unit` indexes `unit_ids`, the units of the region that the cells came from. `rows` are
+    their positions in `block`. Values are float32 and never missing, with amounts per km2.
+    """
+
+    block: Block
+    rows: Ints
+    unit: Ints
+    unit_ids: Labels
+    layers: tuple[Layer, ...]
+    times: Times
+    study_ids: Labels
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def grid(self) -> Grid:
+        return self.block.grid
+
+    @cached_property
+    def cell(self) -> Ints:
+        """The number of each row's cell in the grid."""
+        return self.block.cell[self.rows]
+
+    @cached_property
+    def area(self) -> Floats:
+        """Habitable km2: zero under the mask. In a sample, the area that a row stands for."""
+        return self.block.area[self.rows]
+
+    @cached_property
+    def xy(self) -> Floats:
+        """Cell centres in metres."""
+        return self.grid.xy(self.cell)
+
+    def column(self, layer: Layer, step: int = 0) -> Floats:
+        return self.block.values(layer)[step if layer.timed else 0].take(self.rows)
+
+    def matrix(self, step: int = 0, layers: Sequence[Layer] | None = None) -> Floats:
+        """(rows, layers) at one time step, stored column by column."""
+        layers = self.layers if layers is None else layers
+        matrix = np.empty((len(layers), len(self)), np.float32)
+        for index, layer in enumerate(layers):
+            matrix[index] = self.column(layer, step)
+        return matrix.T
+
+    def totals(self, density: Floats) -> Floats:
+        """Integrate densities, (rows,) or (rows, any), over each of `unit_ids`."""
+        return sum_by(self.unit, (density.T * self.area).T, len(self.unit_ids))
+
+    def take(self, index: Ints | Bools | slice) -> Self:
+        return replace(self, rows=self.rows[index], unit=self.unit[index])
+
+    def surroundings(self) -> Self:
+        """Every piece of the block, for filters. These cells are its rows `self.rows`."""
+        block = self.block
+        rows = np.arange(len(block.unit))
+        return replace(self, rows=rows, unit=block.unit, unit_ids=self.study_ids)

@@ -1,0 +1,70 @@
+"""A finished map: a count per piece and time step."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from finegrid.core.arrays import Floats
+from finegrid.core.grid import Grid
+from finegrid.core.overlap import Overlap
+from finegrid.core.times import Times
+from finegrid.core.units import Units
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(frozen=True, eq=False)
+class CountMap:
+    """`counts` is (pieces, time steps). The overlap's areas are habitable areas."""
+
+    units: Units
+    overlap: Overlap
+    counts: Floats
+
+    @property
+    def grid(self) -> Grid:
+        return self.overlap.grid
+
+    @property
+    def times(self) -> Times:
+        return self.units.times
+
+    def unit_totals(self) -> Floats:
+        return self.overlap.totals(self.counts)
+
+    def raster(self, step: int = 0) -> Floats:
+        """Counts per cell at one time step, NaN outside the units."""
+        return self.rasterise(self.counts[:, step])
+
+    def rasterise(self, values: Floats) -> Floats:
+        """Sum one value per piece over each cell."""
+        raster = np.full(self.grid.size, np.nan)
+        raster[self.overlap.cell] = 0
+        np.add.at(raster, self.overlap.cell, values)
+        return raster.reshape(self.grid.shape)
+
+    def to_xarray(self) -> "xr.DataArray":
+        """Counts per cell as (y, x), or (time, y, x), with the CRS that rioxarray reads."""
+        rasters = np.array([self.raster(step) for step in range(len(self.times))])
+        return labelled(rasters, self.grid, self.times, "count")
+
+
+def labelled(rasters: Floats, grid: Grid, times: Times, name: str) -> "xr.DataArray":
+    """Attach coordinates and a CF grid mapping to (time steps, rows, columns) values."""
+    import rioxarray  # noqa: F401  (it adds the `rio` accessor)
+    import xarray as xr
+
+    x = grid.centres(np.arange(grid.shape[1]))[0]
+    y = grid.centres(np.arange(grid.shape[0]) * grid.shape[1])[1]
+    array = xr.DataArray(rasters, dims=("time", "y", "x"), coords={"y": y, "x": x}, name=name)
+    if times.kind == "static":
+        array = array.squeeze("time")
+    elif times.kind == "date" and times.index.tz is not None:
+        # CF times have no zone of their own: they are UTC.
+        array = array.assign_coords(time=times.index.tz_convert(None))
+    else:
+        array = array.assign_coords(time=times.index)
+    array.rio.write_crs(grid.crs, inplace=True).rio.write_transform(grid.transform, inplace=True)
+    return array.rio.write_coordinate_system(inplace=True)

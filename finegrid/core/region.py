@@ -1,0 +1,204 @@
+"""The region: units, their cells and the layers on them. It is all that a model sees."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Self, TypeVar
+
+import numpy as np
+
+from finegrid.core.arrays import Bools, Floats, Ints, Labels, sum_by
+from finegrid.core.blocks import Block, plan_blocks
+from finegrid.core.cells import Cells
+from finegrid.core.grid import Grid
+from finegrid.core.layers import Layer, LayerSource
+from finegrid.core.parallel import run_tasks
+from finegrid.core.survey import Survey
+from finegrid.core.times import Times
+from finegrid.core.units import Units
+
+T = TypeVar("T")
+# A study with more values than this, at a guess of 32 layers and two timed ones, is not held whole.
+RESIDENT_VALUES = 2**28
+# Models predict on about this many cells at a time.
+CHUNK = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A view on a study. Subsets, merges and selections are cheap, and share its cells.
+
+    `member` gives, for each unit of the whole study, its position in `units`, or -1.
+    """
+
+    units: Units
+    grid: Grid
+    layers: tuple[Layer, ...]
+    survey: Survey
+    member: Ints
+
+    @classmethod
+    def build(
+        cls,
+        units: Units,
+        grid: Grid,
+        sources: Sequence[LayerSource] = (),
+        *,
+        block_cells: int | None = None,
+    ) -> Self:
+        """Intersect units with a grid and lay the sources' layers on it, block by block."""
+        units = replace(units, geometry=units.geometry.to_crs(grid.crs).make_valid())
+        if block_cells is None:
+            resident = RESIDENT_VALUES // (32 + 2 * len(units.times))
+            block_cells = resident if grid.size <= resident else resident // 6
+        plans = plan_blocks(units.geometry.to_numpy(), grid, tuple(sources), block_cells)
+        survey = Survey.from_plans(plans, units.ids)
+        return cls(units, grid, tuple(survey.statistics), survey, np.arange(len(units)))
+
+    def __len__(self) -> int:
+        return len(self.units)
+
+    @property
+    def times(self) -> Times:
+        return self.units.times
+
+    @property
+    def counts(self) -> Floats:
+        """(units, time steps), NaN where unknown."""
+        return self.units.counts
+
+    @cached_property
+    def area(self) -> Floats:
+        """Habitable km2 per unit."""
+        return self._sum(self.survey.area)
+
+    @property
+    def density(self) -> Floats:
+        """Counts per km2."""
+        return self.counts / self.area[:, None]
+
+    @cached_property
+    def pieces(self) -> Ints:
+        """The number of cells that each unit touches."""
+        return self._sum(self.survey.pieces.astype(float)).astype(int)
+
+    @cached_property
+    def xy(self) -> Floats:
+        """Unit centres in metres, in the CRS of `Cells.xy`."""
+        return self._mean(self.survey.xy)
+
+    @property
+    def sets(self) -> list[str]:
+        """The covariate sets, in the order written."""
+        return list(dict.fromkeys(layer.set for layer in self.layers))
+
+    def column(self, layer: Layer) -> Floats:
+        """A layer's mean (or other statistic) as (units, time steps), amounts per km2."""
+        values = self.survey.statistics[layer].T
+        if layer.statistic == "max":
+            merged = np.full((len(self), values.shape[1]), -np.inf)
+            np.maximum.at(merged, self.member[self.member >= 0], values[self.member >= 0])
+        else:
+            merged = self._mean(values)
+        return np.broadcast_to(merged, self.counts.shape)
+
+    @cached_property
+    def panel(self) -> Floats:
+        """All layers as (units, time steps, layers)."""
+        steps = len(self.times) if any(layer.timed for layer in self.layers) else 1
+        panel = np.empty((len(self), steps, len(self.layers)))
+        for index, layer in enumerate(self.layers):
+            panel[:, :, index] = self.column(layer)[:, :steps]
+        return np.broadcast_to(panel, (*self.counts.shape, len(self.layers)))
+
+    def subset(self, units: Ints | Bools) -> Self:
+        """Some of the units, still in the order of their ids."""
+        keep = np.unique(np.arange(len(self))[units])
+        position = np.full(len(self), -1)
+        position[keep] = np.arange(len(keep))
+        return self._regroup(self.units.take(keep), position)
+
+    def observed(self) -> Self:
+        """The units that have a count at some time step."""
+        return self.subset(self.units.observed)
+
+    def merge(self, labels: Labels) -> Self:
+        """One unit per distinct label, such as `units.parent`."""
+        return self._regroup(*self.units.merge(labels))
+
+    def select(self, layers: Iterable[Layer]) -> Self:
+        return replace(self, layers=tuple(layers))
+
+    def with_counts(self, counts: Floats) -> Self:
+        return replace(self, units=self.units.with_counts(counts))
+
+    def sample(self, max_cells: int = 100_000, extra: Iterable[Layer] = ()) -> Self:
+        """This region on a weighted sample of its cells, or on all of them if they are few.
+
+        Name in `extra` the neighbourhood averages (`Layer.around`) that will be asked for.
+        """
+        return replace(self, survey=self.survey.sample(max_cells, tuple(extra)))
+
+    def cells(self) -> Cells:
+        """All cells at once. This is for samples; otherwise go by `blocks`."""
+        if len(self.survey.blocks) > 1:
+            raise ValueError("This region has several blocks. Use blocks(), or sample() first.")
+        return self._cells(self.survey.load(0))
+
+    def blocks(self) -> Iterator[Cells]:
+        """The cells in batches. Only an oversized or merged unit spans several."""
+        for index in self._block_numbers():
+            yield from self._chunks(index)
+
+    def map_blocks(self, function: Callable[[Cells], T], label: str | None = None) -> Iterator[T]:
+        """Apply a function to each of `blocks`, in parallel, and yield the results in order."""
+        if isinstance(self.survey.blocks[0], Block):
+            yield from run_tasks(function, list(self.blocks()), label=label)
+            return
+        apply = partial(self._apply, function)
+        for results in run_tasks(apply, self._block_numbers(), label=label):
+            yield from results
+
+    def integrate(self, density: Callable[[Cells], Floats]) -> Floats:
+        """Sum a density, such as a model's `predict`, cell by cell over each unit."""
+        totals = self.map_blocks(lambda cells: cells.totals(density(cells)))
+        return sum(totals, np.zeros(self.counts.shape))
+
+    def _apply(self, function: Callable[[Cells], T], index: int) -> list[T]:
+        return [function(cells) for cells in self._chunks(index)]
+
+    def _block_numbers(self) -> list[int]:
+        return [
+            index
+            for index, block in enumerate(self.survey.blocks)
+            if isinstance(block, Block) or (self.member[block.members] >= 0).any()
+        ]
+
+    def _chunks(self, index: int) -> Iterator[Cells]:
+        cells = self._cells(self.survey.load(index))
+        size = max(CHUNK * 16 // max(len(self.times), 16), 1024)
+        start = 0
+        while start < len(cells):
+            last = cells.unit[min(start + size, len(cells)) - 1]
+            stop = int(np.searchsorted(cells.unit, last, side="right"))
+            yield cells.take(slice(start, stop))
+            start = stop
+
+    def _cells(self, block: Block) -> Cells:
+        member = self.member.astype(np.int32)[block.unit]
+        rows = np.flatnonzero(block.own & (member >= 0))
+        rows = rows[np.argsort(member[rows], kind="stable")]
+        return Cells(
+            block, rows, member[rows], self.units.ids, self.layers, self.times, self.survey.ids
+        )
+
+    def _regroup(self, units: Units, position: Ints) -> Self:
+        member = np.where(self.member >= 0, position[self.member], -1)
+        return replace(self, units=units, member=member)
+
+    def _sum(self, values: Floats) -> Floats:
+        inside = self.member >= 0
+        return sum_by(self.member[inside], values[inside], len(self))
+
+    def _mean(self, values: Floats) -> Floats:
+        return self._sum(values * self.survey.area[:, None]) / self.area[:, None]

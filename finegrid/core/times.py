@@ -1,0 +1,109 @@
+"""Time steps: hours of a day, dates and times, years, or the one step of a static study."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from finegrid.core.arrays import Bools, Floats
+from finegrid.core.errors import InputError, listing
+from finegrid.core.limits import require_within_limit
+
+
+@dataclass(frozen=True)
+class Times:
+    """Distinct steps in time order: numbers, or timestamps.
+
+    >>> times = Times.from_labels([6, 8, 12])
+    >>> times.kind, times.positions, times.within((11, 7))
+    ('hour', array([0., 1., 3.]), array([ True, False,  True]))
+    """
+
+    labels: tuple[Any, ...] = (None,)
+
+    @classmethod
+    def from_labels(cls, labels: Iterable[Any]) -> Self:
+        index = pd.Index(list(labels))
+        if index.has_duplicates:
+            raise InputError(f"Time steps repeat: {listing(index[index.duplicated()].unique())}.")
+        require_within_limit("time steps", len(index), "The study", "Map a shorter period.")
+        return cls(tuple(index.sort_values().tolist()))
+
+    @classmethod
+    def from_names(cls, names: list[str], timezone: str | None = None) -> Self:
+        """The inverse of `names`."""
+        if names == ["static"]:
+            return cls()
+        numbers = pd.to_numeric(pd.Index(names), errors="coerce")
+        if not numbers.hasnans:
+            return cls.from_labels(numbers)
+        stamps = pd.to_datetime(names, format="ISO8601", utc=timezone is not None)
+        return cls.from_labels(stamps.tz_convert(timezone) if timezone else stamps)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.Index(self.labels, name="time")
+
+    @property
+    def kind(self) -> Literal["static", "hour", "date", "year", "number"]:
+        first, last = self.labels[0], self.labels[-1]
+        if first is None:
+            return "static"
+        if isinstance(first, pd.Timestamp):
+            return "date"
+        if first >= 0 and last <= 24:
+            return "hour"
+        return "year" if first >= 1000 and last <= 3000 else "number"
+
+    @property
+    def names(self) -> list[str]:
+        """The steps as text, for band descriptions and tables."""
+        if self.kind == "static":
+            return ["static"]
+        if self.kind != "date":
+            return [str(label) for label in self.labels]
+        whole_days = self.index.tz is None and self.index.is_normalized
+        return [(label.date() if whole_days else label).isoformat() for label in self.labels]
+
+    @property
+    def positions(self) -> Floats:
+        """Time since the first step, in units of the shortest gap. Real gaps are kept."""
+        if len(self) == 1:
+            return np.zeros(1)
+        elapsed = self.index - self.index[0]
+        elapsed = np.asarray(elapsed.total_seconds() if self.kind == "date" else elapsed, float)
+        return elapsed / np.diff(elapsed).min()
+
+    @property
+    def hours(self) -> Floats | None:
+        """The local hour of day of each step, if the steps have one."""
+        if self.kind == "hour":
+            return np.asarray(self.labels, float) % 24
+        if self.kind == "date" and not self.index.is_normalized:
+            return np.asarray(self.index.hour + self.index.minute / 60, float)
+        return None
+
+    def within(self, window: tuple[float, float]) -> Bools:
+        """Which steps fall in a window of hours."""
+        if self.hours is None:
+            raise InputError(
+                f"hours = {list(window)} needs hourly steps, not {listing(self.names, 3)}. "
+                "Leave it out."
+            )
+        return in_window(self.hours, window)
+
+
+def in_window(hours: Floats, window: tuple[float, float]) -> Bools:
+    """Which hours lie from a first hour through a last one. The window may cross midnight."""
+    first, last = window
+    whole = np.floor(hours)
+    after, before = whole >= first, whole <= last
+    return after & before if first <= last else after | before
+
+
+STATIC = Times()

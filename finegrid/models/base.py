@@ -1,0 +1,74 @@
+"""The Model interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from finegrid.core.arrays import Floats, ratio
+from finegrid.core.cells import Cells
+from finegrid.core.region import Region
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Model(BaseEstimator, ABC):
+    """Learns a density from counts per unit. A subclass writes `fit` and `predict`.
+
+    Constructors only store their keyword arguments, and what is learned ends in an underscore.
+    Allocation, cross-validation and writing happen outside.
+    """
+
+    @abstractmethod
+    def fit(self, region: Region) -> Self:
+        """Learn from a region's counts, or raise `NotApplicable`.
+
+        Every unit has a count at some time step. Others may be NaN, even a whole step.
+        """
+
+    @abstractmethod
+    def predict(self, cells: Cells) -> Floats:
+        """A finite, non-negative count per km2 as (cells, time steps), held to no total.
+
+        The cells have the layers and time steps of the fit, but may lie in other units.
+        """
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """What the fit learned or chose. Each table is saved as NAME.csv and shown in the report."""
+        return {}
+
+    def datasets(self) -> dict[str, "xr.DataTree"]:
+        """Labelled arrays of the fit, each saved as NAME.nc."""
+        return {}
+
+
+@runtime_checkable
+class Probabilistic(Protocol):
+    """A model with a posterior."""
+
+    def sample(self, cells: Cells, draws: int, seed: int = 0) -> Floats:
+        """Draws of the smooth density as (draws, cells, time steps).
+
+        Draw `k` of one seed is one coherent surface, whichever cells it is asked for.
+        """
+        ...
+
+
+def scale_to_totals(weights: Callable[[Cells], Floats], region: Region) -> Floats:
+    """The factor per time step that makes weights add up to the training units' total."""
+    predicted = region.sample(20_000).integrate(weights)
+    known = np.isfinite(region.counts)
+    factor = ratio(np.nansum(region.counts, axis=0), (predicted * known).sum(axis=0), 1.0)
+    return factor[nearest_observed_step(region)]
+
+
+def nearest_observed_step(region: Region) -> np.ndarray:
+    """For each time step, itself if any unit has a count then, or else the nearest such step."""
+    observed = np.flatnonzero(np.isfinite(region.counts).any(axis=0))
+    positions = region.times.positions
+    after = np.searchsorted((positions[observed][1:] + positions[observed][:-1]) / 2, positions)
+    return observed[after]
