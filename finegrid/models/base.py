@@ -38,7 +38,7 @@ class Model(BaseEstimator, ABC):
         """
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """What the fit learned or chose. Each table is saved as NAME.csv and shown in the report."""
+        """What the fit learned or chose. Each is saved as NAME.csv and shown in the report."""
         return {}
 
     def datasets(self) -> dict[str, "xr.DataTree"]:
