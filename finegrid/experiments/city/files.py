@@ -1,0 +1,128 @@
+"""The simulated city as the files that a user would have, and the truth that a user would not."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from affine import Affine
+from pyarrow import csv
+from pyproj import Transformer
+from rasterio.features import rasterize
+from rasterio.warp import Resampling, reproject
+from rasterio.windows import Window
+
+from finegrid.core.errors import InputError, require_choice
+from finegrid.experiments.city import geotiff, records
+from finegrid.experiments.city.build import City, build_city
+from finegrid.experiments.city.buildings import AGE_GROUPS
+from finegrid.experiments.city.plans import SIZES
+from finegrid.experiments.city.schedule import time_labels
+from finegrid.experiments.city.studies import write_city_studies
+
+_LON_LAT = "EPSG:4326"
+_DEM_PIXEL = 3 / 3600  # degrees
+
+
+def simulate(
+    out: str | Path,
+    size: str = "small",
+    seed: int = 0,
+    plan: str = "monocentric",
+    *,
+    hours: Iterable[int] | None = None,
+    scale: float = 1.0,
+) -> Path:
+    """Write a simulated city, its studies and `truth/` into `out`, and return its `study.toml`.
+
+    `hours` count from the start of a Monday, so `range(168)` is a week. Size "national" has one
+    date instead, and a `scale` that multiplies its 100 M cells and 10,000 units.
+    """
+    require_choice("size", size, SIZES)
+    if scale != 1:
+        raise InputError(f"scale applies to size 'national' only, not {size!r}. Leave it out.")
+    return write_city(build_city(size, seed, plan, hours=hours), out)
+
+
+def write_city(city: City, out: str | Path) -> Path:
+    """Write a city that is already built, as `simulate` does."""
+    out = Path(out)
+    for folder in ("covariates", "truth"):
+        (out / folder).mkdir(parents=True, exist_ok=True)
+    window = geotiff.study_window(city.frame, city.units.total_bounds)
+    city.units.to_file(out / "units.gpkg")
+    _write_covariates(city, out / "covariates", window)
+    _write_cell_truth(city, out / "truth", window)
+    _write_tables(city, out)
+    write_city_studies(out, city.plan.name, city.hours)
+    return out / "study.toml"
+
+
+def _write_covariates(city: City, folder: Path, window: Window) -> None:
+    frame = city.frame
+    activity, labels = records.phone_activity(city, city.hours), time_labels(city.hours)
+    geotiff.write_stack(folder / "activity.tif", activity, labels, frame, window, "uint16")
+    geotiff.write_layer(folder / "landcover.tif", *records.recorded_cover(city), frame.crs)
+    geotiff.write_layer(folder / "altitude.tif", *_altitude_in_degrees(city), _LON_LAT)
+    city.roads.to_crs(_LON_LAT).to_file(folder / "roads.gpkg")
+    records.recorded_buildings(city).to_crs("EPSG:3857").to_parquet(folder / "buildings.parquet")
+    pois = records.recorded_pois(city)
+    to_degrees = Transformer.from_crs(frame.crs, _LON_LAT, always_xy=True)
+    lon, lat = np.round(to_degrees.transform(pois["x"].to_numpy(), pois["y"].to_numpy()), 6)
+    table = pa.table({"lon": lon, "lat": lat, "category": pois["category"]})
+    csv.write_csv(table, folder / "pois.csv", csv.WriteOptions(quoting_style="none"))
+
+
+def _altitude_in_degrees(city: City) -> tuple[np.ndarray, Affine]:
+    # A margin keeps the slope defined up to the frame's edge.
+    margin, frame = 5, city.frame
+    altitude = np.pad(records.recorded_altitude(city), margin, mode="edge").astype(np.float32)
+    warped, transform = reproject(
+        altitude,
+        src_transform=frame.transform @ Affine.translation(-margin, -margin),
+        src_crs=frame.crs,
+        dst_crs=_LON_LAT,
+        dst_resolution=_DEM_PIXEL,
+        dst_nodata=np.nan,
+        resampling=Resampling.bilinear,
+    )
+    return np.squeeze(warped).round(1), transform
+
+
+def _write_cell_truth(city: City, folder: Path, window: Window) -> None:
+    frame = city.frame
+    touched = rasterize(
+        city.units.geometry, frame.shape, transform=frame.transform, all_touched=True, dtype="uint8"
+    )
+    blank = np.where(touched, 0, np.nan)
+    residents = [city.residents() + blank]
+    geotiff.write_stack(
+        folder / "residents.tif", residents, ["residents"], frame, window, "float32"
+    )
+    present = (city.present(hour) + blank for hour in city.hours)
+    labels = time_labels(city.hours)
+    geotiff.write_stack(folder / "present.tif", present, labels, frame, window, "float32")
+
+
+def _write_tables(city: City, out: Path) -> None:
+    """The blocks with their residents, and the people present in blocks and in units."""
+    blocks = city.blocks.assign(
+        unit_id=city.units["unit_id"].to_numpy()[city.blocks["unit"]],
+        use=city.blocks["use"].astype(str),
+        mixed=city.blocks["second_share"] > 0,
+    )
+    columns = ["block_id", "unit_id", "use", "mixed", "population", *AGE_GROUPS, "geometry"]
+    blocks[columns].to_parquet(out / "truth" / "blocks.parquet")
+
+    labels = time_labels(city.hours)
+    times = pd.Index(city.hours if labels[0].isdigit() else labels, name="time")
+    counts = np.column_stack([city.per_block(city.people.present(hour)) for hour in city.hours])
+    by_block = pd.DataFrame(counts, pd.Index(blocks["block_id"]), times)
+    by_unit = by_block.groupby(pd.Index(blocks["unit_id"])).sum()
+    _long(by_block).to_parquet(out / "truth" / "blocks_hourly.parquet")
+    _long(by_unit).round(3).to_csv(out / "counts.csv", index=False)
+
+
+def _long(counts: pd.DataFrame) -> pd.DataFrame:
+    return counts.stack().rename("population").reset_index()
