@@ -17,6 +17,7 @@ from finegrid.core.errors import InputError, require_choice
 from finegrid.experiments.city import geotiff, records
 from finegrid.experiments.city.build import City, build_city
 from finegrid.experiments.city.buildings import AGE_GROUPS
+from finegrid.experiments.city.national import write_country
 from finegrid.experiments.city.plans import SIZES
 from finegrid.experiments.city.schedule import time_labels
 from finegrid.experiments.city.studies import write_city_studies
@@ -40,6 +41,10 @@ def simulate(
     date instead, and a `scale` that multiplies its 100 M cells and 10,000 units.
     """
     require_choice("size", size, SIZES)
+    if size == "national":
+        if hours is not None:
+            raise InputError("Size 'national' has one date, not hours. Leave hours out.")
+        return write_country(Path(out), seed, plan, scale)
     if scale != 1:
         raise InputError(f"scale applies to size 'national' only, not {size!r}. Leave it out.")
     return write_city(build_city(size, seed, plan, hours=hours), out)

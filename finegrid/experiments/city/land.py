@@ -19,7 +19,8 @@ COVER_CODES = {
     "bare": 90,
 }
 _SHARE_OF_FRAME = 0.6  # the units' share, which leaves room for a ragged outline and the sea
-_KM2_PER_VILLAGE = 14
+# Km2 of land for each, radius in metres, and intensity in the middle.
+_SETTLEMENTS = ((9, 240, 0.15), (800, 1500, 0.6))
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def make_land(rng: np.random.Generator, size: Size, plan: Plan) -> Land:
         remoteness[wet] = np.inf
 
     town = _town(rng, frame, plan, size.town_area * plan.sprawl, shore, slope)
-    intensity = np.where(wet, 0, np.maximum(town, _villages(rng, frame, slope)))
+    intensity = np.where(wet, 0, np.maximum(town, _settlements(rng, frame, slope)))
     vegetation = _vegetation(rng, frame, slope)
     return Land(frame, water, shore, altitude, slope, intensity, remoteness, vegetation)
 
@@ -88,7 +89,7 @@ def _town(
     for east, north, rank in plan.centres:
         centre = frame.point(east, north)
         distance = np.minimum(distance, np.hypot(x - centre[0], y - centre[1]) + rank * radius)
-    appeal = 0.11 * frame.noise(rng, radius / 3, octaves=3) - 2 * slope
+    appeal = 0.15 * frame.noise(rng, radius / 3, octaves=3) - 2 * slope
     appeal -= (distance + plan.shore_pull * shore) / radius
     appeal[shore == 0] = -np.inf
     chosen = np.argsort(-appeal, axis=None)[: round(area * 1e6 / CELL**2)]
@@ -97,14 +98,19 @@ def _town(
     return intensity
 
 
-def _villages(rng: np.random.Generator, frame: Frame, slope: Floats) -> Floats:
-    count = round(frame.side**2 / 1e6 / _KM2_PER_VILLAGE)
-    flatness = np.exp(-25 * slope).ravel()
-    open_land = np.ones(frame.shape, bool)
-    open_land.flat[rng.choice(flatness.size, count, p=flatness / flatness.sum())] = False
-    distance = distance_transform_edt(open_land, sampling=CELL)
-    radius = 240 * np.exp(0.35 * frame.noise(rng, 1500))
-    return 0.15 * np.clip(1 - distance / radius, 0, None)
+def _settlements(rng: np.random.Generator, frame: Frame, slope: Floats) -> Floats:
+    """Villages and market towns, which prefer flat ground."""
+    flatness = np.exp(-12 * slope).ravel()
+    intensity = np.zeros(frame.shape)
+    for land_each, radius, peak in _SETTLEMENTS:
+        count = int(frame.side**2 / 1e6 / land_each)
+        if count:
+            open_land = np.ones(frame.shape, bool)
+            open_land.flat[rng.choice(flatness.size, count, p=flatness / flatness.sum())] = False
+            distance = distance_transform_edt(open_land, sampling=CELL)
+            reach = radius * np.exp(0.35 * frame.noise(rng, 1500))
+            intensity = np.maximum(intensity, peak * (1 - distance / reach))
+    return intensity
 
 
 def _vegetation(rng: np.random.Generator, frame: Frame, slope: Floats) -> np.ndarray:

@@ -57,8 +57,8 @@ class Plan:
 
 
 CITY_SIZES = {
-    "small": Size(170, 42, 72, 12, 18_000, 12_000, (3, 7, 11, 15, 19, 23), 25),
-    "paper": Size(16_000, 1_100, 331, 16, 440_000, 1_400_000, tuple(range(6, 24)), 50),
+    "small": Size(170, 48, 72, 12, 18_000, 12_000, (3, 7, 11, 15, 19, 23), 25),
+    "paper": Size(16_000, 800, 331, 16, 440_000, 1_400_000, tuple(range(6, 24)), 50),
 }
 SIZES = (*CITY_SIZES, "national")
 
@@ -70,7 +70,7 @@ _PLANS = (
         relief=260,
         shore_pull=0.15,
         sprawl=1.0,
-        habits=Habits(9, 85, 2.5, 0.07, 0.25),
+        habits=Habits(6, 90, 2.5, 0.07, 0.25),
         survey=Survey(0.04, 0.15, 0.15, 0.4, 0.06, 0.3, 70),
     ),
     Plan(
@@ -86,7 +86,7 @@ _PLANS = (
         relief=120,
         shore_pull=0.0,
         sprawl=1.0,
-        habits=Habits(14, 70, 3.0, 0.15, 0.45),
+        habits=Habits(10, 80, 2.8, 0.15, 0.45),
         survey=Survey(0.12, 0.35, 0.3, 0.7, 0.12, 0.45, 110),
     ),
     Plan(

@@ -17,7 +17,7 @@ CENSUS: Tables = {
     },
     "grid": {"resolution": 100},
 }
-LANDSCAPE: Tables = {
+_LANDSCAPE: Tables = {
     "terrain": {"kind": "terrain", "path": "covariates/altitude.tif"},
     "landcover": {
         "kind": "landcover",
@@ -50,7 +50,7 @@ _POIS = {
 }
 _PAPER_COVARIATES: Tables = {
     "activity": _ACTIVITY,
-    **LANDSCAPE,
+    **_LANDSCAPE,
     "roads": _ROADS,
     "buildings": _BUILDINGS | {"measures": ["floor_area"]},
     "pois": _POIS | {"measures": ["density"]},

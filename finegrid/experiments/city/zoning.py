@@ -13,8 +13,7 @@ from finegrid.experiments.city.streets import SPAN, Lattice
 
 BUILDING_USES = ("residential", "commercial", "office", "industrial", "education")
 BLOCK_USES = (*BUILDING_USES, "park", "rural", "water")
-_MIXED_BLOCKS = 0.3
-_UNITS_IN_TOWN = 0.6
+_UNITS_IN_TOWN = 0.78
 
 
 def inside_city(land: Land, lattice: Lattice, boxes: Ints, area: float) -> Ints:
@@ -30,8 +29,7 @@ def zone_blocks(
 ) -> gpd.GeoDataFrame:
     """Give each block the use that bids most for it. The runner-up gets part of some blocks."""
     polygons = lattice.polygons(boxes)
-    middle = centres(polygons)
-    cell = land.frame.cell_of(*middle.T)
+    cell = land.frame.cell_of(*centres(polygons).T)
     intensity = land.intensity.take(cell)
     waterfront = np.exp(-land.shore_distance.take(cell) / 400)
     main_road = (boxes % SPAN == 0).any(axis=1)
@@ -43,7 +41,7 @@ def zone_blocks(
         [
             np.full(len(boxes), 1.5),
             -1.2 + 1.9 * intensity**2 + 0.9 * main_road + 0.4 * quarter(600),
-            -1.4 + 4.0 * intensity**5 + 0.7 * quarter(900),
+            -1.3 + 3.1 * intensity**5 + 0.7 * quarter(900),
             -0.3 - 1.8 * intensity + waterfront + 1.3 * quarter(1100),
             np.full(len(boxes), -0.3),
             -0.4 + 1.3 * waterfront + 0.7 * quarter(500),
@@ -54,8 +52,10 @@ def zone_blocks(
     bids[np.arange(len(boxes)), use] = -np.inf
     second_use = bids[:, : len(BUILDING_USES)].argmax(axis=1)
     use[intensity == 0] = BLOCK_USES.index("rural")
-    use[shapely.contains_xy(land.water, middle)] = BLOCK_USES.index("water")
-    mixed = (use < len(BUILDING_USES)) & (rng.random(len(boxes)) < _MIXED_BLOCKS)
+    bank = np.flatnonzero(shapely.intersects(land.water, polygons))
+    flooded = shapely.area(shapely.intersection(land.water, polygons[bank]))
+    use[bank[flooded > shapely.area(polygons[bank]) / 2]] = BLOCK_USES.index("water")
+    mixed = (use < len(BUILDING_USES)) & (rng.random(len(boxes)) < 0.15 + 0.4 * intensity)
     columns = {
         "block_id": np.arange(1, len(boxes) + 1),
         "use": pd.Categorical.from_codes(use, BLOCK_USES),
@@ -72,7 +72,9 @@ def draw_units(
 ) -> tuple[gpd.GeoDataFrame, Ints]:
     """Merge blocks into units, small in town and large outside: the units, and each block's."""
     intensity, area = blocks["intensity"].to_numpy(), blocks.area.to_numpy()
-    town, country = area * (intensity > 0) * (0.2 + intensity), area * (intensity == 0)
+    town = area * (intensity > 0) * (0.25 + intensity) ** 1.5
+    # Water weighs next to nothing, so that it is shared among the units on its shores.
+    country = area * (intensity == 0) * np.where(blocks["use"] == "water", 1e-6, 1)
     weight = _UNITS_IN_TOWN * town / town.sum() + (1 - _UNITS_IN_TOWN) * country / country.sum()
     unit, seats = cluster(rng, centres(blocks.geometry.to_numpy()), weight, size.units)
     pieces = shapely.box(*boxes.T)

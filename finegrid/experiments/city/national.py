@@ -1,0 +1,83 @@
+"""The simulated country as files, written tile by tile."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import rasterio
+import shapely
+from rasterio.windows import Window, subdivide
+from scipy.spatial import KDTree
+
+from finegrid.core.errors import InputError, require_choice
+from finegrid.experiments.city import geotiff
+from finegrid.experiments.city.country import Country, found_country, make_tile
+from finegrid.experiments.city.plans import PLANS
+from finegrid.experiments.city.studies import CENSUS, write_study
+
+# Each layer's ablation set and nature.
+LAYERS = {
+    "altitude": ("terrain", "level"),
+    "slope": ("terrain", "level"),
+    "water": ("landcover", "share"),
+    "built": ("landcover", "share"),
+    "woodland": ("landcover", "share"),
+    "roads": ("morphology", "amount"),
+    "footprint": ("morphology", "amount"),
+    "floor_area": ("morphology", "amount"),
+    "pois": ("function", "amount"),
+    "lights": ("function", "level"),
+}
+TILE = 1024
+_SCALES = (1e-4, 4)
+
+
+def write_country(out: Path, seed: int, plan: str, scale: float) -> Path:
+    require_choice("plan", plan, PLANS)
+    if not _SCALES[0] <= scale <= _SCALES[1]:
+        raise InputError(
+            f"scale must be from {_SCALES[0]} to {_SCALES[1]}, not {scale}. "
+            "It multiplies 100 M cells: 0.1 gives 10 M."
+        )
+    country = found_country(seed, PLANS[plan], scale)
+    for folder in ("covariates", "truth"):
+        (out / folder).mkdir(parents=True, exist_ok=True)
+    country.units.assign(population=_write_tiles(country, out)).to_file(out / "units.gpkg")
+    covariates = {
+        name: {"kind": "raster", "set": group, "path": f"covariates/{name}.tif", "nature": nature}
+        for name, (group, nature) in LAYERS.items()
+    }
+    write_study(out / "study.toml", "Simulated country, residents", CENSUS, covariates)
+    return out / "study.toml"
+
+
+def _write_tiles(country: Country, out: Path) -> np.ndarray:
+    """Write the layers and the truth, and return the residents of each unit."""
+    frame = country.frame
+    grid = geotiff.study_window(frame, country.units.total_bounds)
+    profile = (grid.height, grid.width), geotiff.window_transform(frame, grid), frame.crs, "float32"
+    seats, (x, y) = KDTree(country.seats), frame.centres()
+    population = np.zeros(len(country.units), np.int64)
+    with ExitStack() as stack:
+        # GDAL would otherwise hold finished tiles in a twentieth of the machine's memory.
+        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=64 * 2**20))
+        paths = {name: out / "covariates" / f"{name}.tif" for name in LAYERS}
+        paths["residents"] = out / "truth" / "residents.tif"
+        rasters = {
+            name: stack.enter_context(geotiff.create(p, *profile)) for name, p in paths.items()
+        }
+        for tile in subdivide(grid, TILE, TILE):
+            layers, residents = make_tile(country, tile)
+            rows, columns = tile.toslices()
+            east, north = np.broadcast_arrays(x[:, columns], y[rows])
+            # A cell's residents live at its centre.
+            inside = shapely.contains_xy(country.border, east, north)
+            homes = inside & (residents > 0)
+            unit = seats.query(np.column_stack([east[homes], north[homes]]))[1]
+            np.add.at(population, unit, residents[homes].astype(np.int64))
+            layers["residents"] = np.where(inside, residents, np.nan)
+            offset = tile.col_off - grid.col_off, tile.row_off - grid.row_off
+            for name, values in layers.items():
+                window = Window(*offset, tile.width, tile.height)
+                rasters[name].write(values.astype(np.float32), 1, window=window)
+    return population
