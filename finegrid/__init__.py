@@ -1,1 +1,8 @@
-"""Turn counts per polygon into fine grids."""
+"""Turn counts per polygon into fine grids.
+
+Names are imported on first use, so that the command line starts quickly.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -24,6 +24,12 @@ class Registry(Generic[T]):
             self.entries.setdefault(point.name, point.value)
         return list(self.entries)
 
+    def name_of(self, plugin: type[T]) -> str:
+        """The name of a class, or its own name if it is not registered."""
+        path = f"{plugin.__module__}:{plugin.__qualname__}"
+        names = (name for name, entry in self.entries.items() if entry in (plugin, path))
+        return next(names, plugin.__name__)
+
     def __getitem__(self, name: str) -> type[T]:
         key = name if name in self.entries or name in self.names() else name.strip().lower()
         if key not in self.entries:

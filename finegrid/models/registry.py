@@ -29,10 +29,10 @@ MODELS: Registry[Model] = Registry(
 COMPARED = ("lm", "gtwr", "bayes", "rf", "xgboost", "csfc")
 
 
-def make_model(name: str, **parameters: Any) -> Model:
-    """A new model of a registered name."""
+def make_model(name: str, *, seed: int = 0, **parameters: Any) -> Model:
+    """A new model of a registered name. The seed goes to those that have one."""
     model = MODELS[name]()
     known = model.get_params(deep=False)
     for key in parameters.keys() - known.keys():
         raise InputError(unknown(f"parameter of model {name!r}:", key, known))
-    return model.set_params(**parameters)
+    return model.set_params(**parameters, **({"seed": seed} if "seed" in known else {}))

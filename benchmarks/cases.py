@@ -1,0 +1,64 @@
+"""The five real studies that have finer counts to score a map against."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from benchmarks.harness import data_folder
+from finegrid.core.allocation import allocate
+from finegrid.evaluation.scoring import misplaced, zone_weights
+from finegrid.experiments.study import load_study
+
+# People whose address is unknown are filed under this cell, out at sea.
+HELSINKI_DUMMY_CELL = 27699
+HELSINKI_PEOPLE_PER_PERCENT = 11_215.67
+NAMES = ("kashiwa_25m", "kashiwa_coarse", "helsinki", "helsinki_coarse", "helsinki_hourly")
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A study, and its truth as (zones, time steps). No model ever sees the truth."""
+
+    study: object
+    zones: gpd.GeoSeries
+    truth: np.ndarray
+
+    @cached_property
+    def weights(self):
+        region = self.study.region()
+        return zone_weights(region.grid, self.zones, region.units.geometry)
+
+    def misplaced(self, counts) -> float:
+        """The misplaced share of a map in percent, averaged over its time steps."""
+        steps = enumerate(self.truth.T)
+        return 100 * np.mean([misplaced(counts.raster(t), self.weights, y) for t, y in steps])
+
+    def score(self, model) -> float:
+        """Fit a model, map with it, and give the misplaced share."""
+        region = self.study.region()
+        return self.misplaced(allocate(region, model.fit(region.observed()).predict))
+
+
+@cache
+def case(name: str) -> Case:
+    city, _, variant = name.partition("_")
+    folder = data_folder() / city
+    study = load_study(folder / (f"study_{variant}.toml" if variant else "study.toml"))
+    if name == "kashiwa_coarse":
+        zones, columns = gpd.read_file(folder / "units_chome.gpkg"), ["population"]
+    elif city == "kashiwa":
+        zones, columns = gpd.read_parquet(folder / "truth/blocks_2020.parquet"), ["population"]
+    elif name == "helsinki":
+        zones = gpd.read_file(folder / "truth/hsy_population_2017_250m.gpkg")
+        zones, columns = zones[zones["INDEX"] != HELSINKI_DUMMY_CELL], ["ASUKKAITA"]
+    elif name == "helsinki_coarse":
+        zones, columns = gpd.read_file(folder / "units_subareas.gpkg"), ["pop_2017"]
+    else:
+        shares = pd.read_csv(folder / "truth/HMA_Dynamic_population_24H_workdays.csv")
+        zones = gpd.read_parquet(folder / "truth/ykr_grid_250m.parquet").merge(shares, on="YKR_ID")
+        columns = [f"H{hour}" for hour in range(24)]
+        zones[columns] *= HELSINKI_PEOPLE_PER_PERCENT
+    return Case(study, zones.geometry, zones[columns].to_numpy(float))

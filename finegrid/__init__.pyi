@@ -1,0 +1,17 @@
+from .core.errors import InputError as InputError
+from .core.errors import NotApplicable as NotApplicable
+from .core.layers import Layer as Layer
+from .core.parallel import computing as computing
+from .covariates.base import Covariate as Covariate
+from .covariates.registry import KINDS as KINDS
+from .experiments.checking import check as check
+from .experiments.comparing import compare as compare
+from .experiments.demo import simulate as simulate
+from .experiments.mapping import load_run as load_run
+from .experiments.mapping import make_map as make_map
+from .experiments.study import Study as Study
+from .experiments.study import load_study as load_study
+from .models.base import Model as Model
+from .models.contract import check_model as check_model
+from .models.registry import MODELS as MODELS
+from .models.registry import make_model as make_model

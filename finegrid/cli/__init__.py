@@ -1,0 +1,119 @@
+"""The command line: argument parsing only. Each command imports what it needs when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from finegrid.cli.terminal import say, session, show
+from finegrid.core.errors import InputError
+
+app = typer.Typer(
+    help="Turn counts per polygon into fine grids.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file (TOML).")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Write into a folder that holds other work.")
+]
+Workers = Annotated[int | None, typer.Option(min=1, help="Cores to use. Default: all.")]
+SCORES = ["model", "covariates", "r2", "rmse", "mae", "status"]
+
+
+@app.command()
+def demo(
+    out: Out = Path("finegrid-demo"), overwrite: Overwrite = False, workers: Workers = None
+) -> None:
+    """Run a whole study on the simulated city."""
+    from finegrid.experiments.demo import demo
+
+    with session(workers):
+        scores = demo(out, overwrite=overwrite)
+    show(scores[SCORES])
+    say(f"Open {out / 'report.html'}")
+
+
+@app.command()
+def simulate(
+    out: Out,
+    size: Annotated[str, typer.Option(help="small, paper or national.")] = "small",
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another city.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the simulated city as ordinary files."""
+    from finegrid.experiments.demo import simulate
+
+    with session():
+        say(f"Wrote {simulate(out, size, seed=seed, overwrite=overwrite)}")
+
+
+@app.command()
+def check(study: StudyFile) -> None:
+    """Read and check every input, and fit nothing."""
+    from finegrid.experiments.checking import check
+
+    with session():
+        found = check(study)
+    for name, value in found.job.items():
+        say(f"{name:>11}  {value}")
+    show(found.covariates)
+    show(found.layers)
+
+
+@app.command()
+def compare(
+    study: StudyFile,
+    out: Out,
+    models: Annotated[str, typer.Option(help="Model names, separated by commas.")] = "",
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+) -> None:
+    """Cross-validate models under covariate sets."""
+    from finegrid.experiments.comparing import compare
+    from finegrid.experiments.study import load_study
+    from finegrid.io.folders import require_free
+
+    with session(workers):
+        settings = load_study(study)
+        require_free(out, "compare", settings.name, overwrite=overwrite)
+        run = compare(settings, models.replace(",", " ").split())
+        run.save(out, overwrite=overwrite)
+    show(run.scores[SCORES])
+    say(f"Open {out / 'report.html'}")
+
+
+@app.command("map")
+def map_(
+    study: StudyFile,
+    out: Out,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="The model to use.")] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+) -> None:
+    """Fit on all units and map, keeping every total."""
+    from finegrid.experiments.mapping import make_map
+    from finegrid.experiments.study import load_study
+    from finegrid.io.folders import require_free
+
+    with session(workers):
+        settings = load_study(study)
+        require_free(out, "map", settings.name, overwrite=overwrite)
+        make_map(settings, model).save(out, overwrite=overwrite)
+    say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 on bad input, and 1 on anything else."""
+    try:
+        app()
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise SystemExit(2) from None
+    except (OSError, MemoryError) as error:
+        typer.echo(f"Error: {error or 'out of memory'}", err=True)
+        raise SystemExit(1) from None

@@ -1,0 +1,86 @@
+"""Progress bars, notes and tables in the terminal."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
+from rich.table import Table
+
+from finegrid.core.parallel import computing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class _Notes(logging.Handler):
+    """Prints each of finegrid's messages once, above the progress bars."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+        self.seen: set[str] = set()
+        self.addFilter(logging.Filter("finegrid"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        label, style = ("Warning", "yellow") if record.levelno > logging.INFO else ("Note", "dim")
+        text = f"{label}: {record.getMessage()}"
+        if text not in self.seen:
+            self.seen.add(text)
+            self.console.print(text, style=style, soft_wrap=True)
+
+
+@contextmanager
+def session(workers: int | None = None) -> Iterator[None]:
+    """Show progress and notes on standard error while a command works."""
+    console = _console(stderr=True)
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    bars = Progress(*columns, console=console, disable=not console.is_terminal)
+    tasks: dict[str, TaskID] = {}
+
+    def progress(label: str, done: int, total: int) -> None:
+        if label not in tasks:
+            tasks[label] = bars.add_task(label.replace("[", r"\["))
+        bars.update(tasks[label], completed=done, total=total)
+
+    notes = _Notes(console)
+    logging.getLogger("finegrid").setLevel(logging.INFO)
+    logging.root.addHandler(notes)
+    try:
+        with bars, computing(workers=workers, progress=progress):
+            yield
+    finally:
+        logging.root.removeHandler(notes)
+
+
+def say(text: str) -> None:
+    _console().print(text, soft_wrap=True)
+
+
+def show(frame: "pd.DataFrame") -> None:
+    if frame.empty:
+        return
+    table = Table(*map(str, frame.columns), box=None, header_style="bold")
+    for column, dtype in zip(table.columns, frame.dtypes, strict=True):
+        column.justify, column.overflow = "right" if dtype.kind in "if" else "left", "fold"
+    for row in frame.itertuples(index=False):
+        table.add_row(*map(_text, row))
+    console = _console()
+    if not console.is_terminal:
+        console.width = 1000
+    console.print()
+    console.print(table)
+
+
+def _console(*, stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def _text(value: object) -> str:
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return str(value)

@@ -1,0 +1,77 @@
+"""A map in a run folder. It is stored as plain arrays, so opening one runs no code."""
+
+import json
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+from affine import Affine
+from pyproj import CRS
+
+from finegrid.core.errors import InputError
+from finegrid.core.grid import Grid
+from finegrid.core.maps import CountMap
+from finegrid.core.overlap import Overlap
+from finegrid.core.times import Times
+from finegrid.core.units import Units
+from finegrid.io.writers import count_dtype, write_geotiff, write_netcdf
+
+
+def write_rasters(folder: Path, counts: CountMap, name: str = "map") -> None:
+    """Write NAME.tif and, with several time steps, NAME.nc."""
+    dtype = count_dtype(counts.counts)
+    write_geotiff(folder / f"{name}.tif", counts.grid, counts.times.names, counts.raster, dtype)
+    if len(counts.times) > 1:
+        write_netcdf(folder / f"{name}.nc", counts.grid, counts.times, counts.raster, dtype)
+
+
+def save_map(folder: Path, counts: CountMap) -> None:
+    """Store all that `load_map` needs."""
+    folder.mkdir(parents=True)
+    units, overlap, grid = counts.units, counts.overlap, counts.grid
+    zone = getattr(counts.times.index, "tz", None)
+    layout = {
+        "crs": grid.crs.to_wkt(),
+        "transform": grid.transform[:6],
+        "shape": grid.shape,
+        "times": counts.times.names,
+        "timezone": zone and str(zone),
+    }
+    (folder / "layout.json").write_text(json.dumps(layout, indent=2), "utf-8")
+    columns = {"id": units.ids} | ({} if units.parent is None else {"parent": units.parent})
+    gpd.GeoDataFrame(columns, geometry=units.geometry).to_parquet(folder / "units.parquet")
+    arrays = {
+        "starts": overlap.starts,
+        "cell": overlap.cell,
+        "area": overlap.area,
+        "counts": counts.counts,
+        "unit_counts": units.counts,
+    }
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
+
+
+def load_map(folder: Path) -> CountMap:
+    """Open a stored map. Its arrays are read from disk as they are needed."""
+
+    def array(name: str) -> np.ndarray:
+        return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+
+    try:
+        layout = json.loads((folder / "layout.json").read_text("utf-8"))
+        grid = Grid(CRS(layout["crs"]), Affine(*layout["transform"]), tuple(layout["shape"]))
+        frame = gpd.read_parquet(folder / "units.parquet")
+        units = Units(
+            frame["id"].to_numpy(object),
+            frame.geometry,
+            array("unit_counts"),
+            Times.from_names(layout["times"], layout["timezone"]),
+            frame["parent"].to_numpy(object) if "parent" in frame else None,
+        )
+        overlap = Overlap(grid, array("starts"), array("cell"), array("area"))
+        return CountMap(units, overlap, array("counts"))
+    except (OSError, ValueError, KeyError, EOFError) as error:
+        raise InputError(
+            f"{folder} holds no whole map ({error}). Copy the run folder again, or make one "
+            "with `finegrid map`."
+        ) from None
