@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 
 import geopandas as gpd
 import numpy as np
 import shapely
 
+from finegrid.core.arrays import Floats
 from finegrid.core.errors import InputError, require_choice
+from finegrid.core.grid import Grid
 from finegrid.experiments.city.buildings import AGE_GROUPS, move_in, put_up_buildings
-from finegrid.experiments.city.frame import Floats, Frame
+from finegrid.experiments.city.frame import CELL, Frame
 from finegrid.experiments.city.land import Land, make_land
 from finegrid.experiments.city.people import People, settle
 from finegrid.experiments.city.plans import CITY_SIZES, PLANS, Plan, Size
@@ -37,6 +40,16 @@ class City:
     @property
     def frame(self) -> Frame:
         return self.land.frame
+
+    @cached_property
+    def grid(self) -> Grid:
+        """The part of the frame that a 100 m study of the units maps."""
+        return Grid.covering(self.units.geometry, CELL)
+
+    def on_grid(self, values: np.ndarray) -> np.ndarray:
+        """Crop a raster from the frame to `grid`."""
+        top, left, bottom, right = self.frame.grid.span(self.grid.bounds)
+        return values[top:bottom, left:right]
 
     def random(self, topic: str) -> np.random.Generator:
         """A stream of its own for each thing that is derived from the city."""

@@ -7,7 +7,7 @@ import shapely
 from scipy.optimize import brentq
 from scipy.special import expit, logit, softmax
 
-from finegrid.experiments.city.frame import Floats, Ints
+from finegrid.core.arrays import Floats, Ints
 from finegrid.experiments.city.land import Land
 from finegrid.experiments.city.plans import Habits
 from finegrid.experiments.city.streets import STEP, Lattice

@@ -10,8 +10,9 @@ from scipy.interpolate import RectBivariateSpline
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit, logit
 
+from finegrid.core.arrays import Floats
 from finegrid.experiments.city.build import random_stream
-from finegrid.experiments.city.frame import CELL, Floats, Frame, Noise
+from finegrid.experiments.city.frame import CELL, Frame, Noise
 from finegrid.experiments.city.plans import Plan
 from finegrid.experiments.city.zoning import name_units
 

@@ -6,14 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from affine import Affine
 from pyarrow import csv
-from pyproj import Transformer
+from pyproj import CRS, Transformer
 from rasterio.features import rasterize
 from rasterio.warp import Resampling, reproject
-from rasterio.windows import Window
 
 from finegrid.core.errors import InputError, require_choice
+from finegrid.core.grid import Grid
 from finegrid.experiments.city import geotiff, records
 from finegrid.experiments.city.build import City, build_city
 from finegrid.experiments.city.buildings import AGE_GROUPS
@@ -55,21 +54,22 @@ def write_city(city: City, out: str | Path) -> Path:
     out = Path(out)
     for folder in ("covariates", "truth"):
         (out / folder).mkdir(parents=True, exist_ok=True)
-    window = geotiff.study_window(city.frame, city.units.total_bounds)
     city.units.to_file(out / "units.gpkg")
-    _write_covariates(city, out / "covariates", window)
-    _write_cell_truth(city, out / "truth", window)
+    _write_covariates(city, out / "covariates")
+    _write_cell_truth(city, out / "truth")
     _write_tables(city, out)
     write_city_studies(out, city.plan.name, city.hours)
     return out / "study.toml"
 
 
-def _write_covariates(city: City, folder: Path, window: Window) -> None:
+def _write_covariates(city: City, folder: Path) -> None:
     frame = city.frame
-    activity, labels = records.phone_activity(city, city.hours), time_labels(city.hours)
-    geotiff.write_stack(folder / "activity.tif", activity, labels, frame, window, "uint16")
-    geotiff.write_layer(folder / "landcover.tif", *records.recorded_cover(city), frame.crs)
-    geotiff.write_layer(folder / "altitude.tif", *_altitude_in_degrees(city), _LON_LAT)
+    activity = map(city.on_grid, records.phone_activity(city, city.hours))
+    geotiff.write_stack(
+        folder / "activity.tif", activity, time_labels(city.hours), city.grid, "uint16"
+    )
+    geotiff.write_layer(folder / "landcover.tif", *records.recorded_cover(city))
+    geotiff.write_layer(folder / "altitude.tif", *_altitude_in_degrees(city))
     city.roads.to_crs(_LON_LAT).to_file(folder / "roads.gpkg")
     records.recorded_buildings(city).to_crs("EPSG:3857").to_parquet(folder / "buildings.parquet")
     pois = records.recorded_pois(city)
@@ -79,35 +79,32 @@ def _write_covariates(city: City, folder: Path, window: Window) -> None:
     csv.write_csv(table, folder / "pois.csv", csv.WriteOptions(quoting_style="none"))
 
 
-def _altitude_in_degrees(city: City) -> tuple[np.ndarray, Affine]:
+def _altitude_in_degrees(city: City) -> tuple[np.ndarray, Grid]:
     # A margin keeps the slope defined up to the frame's edge.
     margin, frame = 5, city.frame
     altitude = np.pad(records.recorded_altitude(city), margin, mode="edge").astype(np.float32)
     warped, transform = reproject(
         altitude,
-        src_transform=frame.transform @ Affine.translation(-margin, -margin),
+        src_transform=frame.grid.padded(margin).transform,
         src_crs=frame.crs,
         dst_crs=_LON_LAT,
         dst_resolution=_DEM_PIXEL,
         dst_nodata=np.nan,
         resampling=Resampling.bilinear,
     )
-    return np.squeeze(warped).round(1), transform
+    return np.squeeze(warped).round(1), Grid(CRS(_LON_LAT), transform, warped.shape[-2:])
 
 
-def _write_cell_truth(city: City, folder: Path, window: Window) -> None:
-    frame = city.frame
+def _write_cell_truth(city: City, folder: Path) -> None:
+    grid = city.grid
     touched = rasterize(
-        city.units.geometry, frame.shape, transform=frame.transform, all_touched=True, dtype="uint8"
+        city.units.geometry, grid.shape, transform=grid.transform, all_touched=True, dtype="uint8"
     )
     blank = np.where(touched, 0, np.nan)
-    residents = [city.residents() + blank]
-    geotiff.write_stack(
-        folder / "residents.tif", residents, ["residents"], frame, window, "float32"
-    )
-    present = (city.present(hour) + blank for hour in city.hours)
-    labels = time_labels(city.hours)
-    geotiff.write_stack(folder / "present.tif", present, labels, frame, window, "float32")
+    residents = city.on_grid(city.residents()) + blank
+    geotiff.write_layer(folder / "residents.tif", residents.astype(np.float32), grid)
+    present = (city.on_grid(city.present(hour)) + blank for hour in city.hours)
+    geotiff.write_stack(folder / "present.tif", present, time_labels(city.hours), grid, "float32")
 
 
 def _write_tables(city: City, out: Path) -> None:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from affine import Affine
-from numpy.typing import NDArray
+from pyproj import CRS
 from scipy.interpolate import RectBivariateSpline
 
-Floats = NDArray[np.float64]
-Ints = NDArray[np.int64]
+from finegrid.core.arrays import Floats, Ints
+from finegrid.core.grid import Grid
 
 CELL = 100
 
@@ -48,6 +48,10 @@ class Frame:
     @property
     def transform(self) -> Affine:
         return Affine(CELL, 0, self.west, 0, -CELL, self.south + self.side)
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(CRS(self.crs), self.transform, self.shape)
 
     @property
     def steps(self) -> Floats:

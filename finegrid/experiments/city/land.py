@@ -7,7 +7,8 @@ import shapely
 from rasterio.features import rasterize
 from scipy.ndimage import distance_transform_edt
 
-from finegrid.experiments.city.frame import CELL, Floats, Frame
+from finegrid.core.arrays import Floats
+from finegrid.experiments.city.frame import CELL, Frame
 from finegrid.experiments.city.plans import Plan, Size
 
 COVER_CODES = {

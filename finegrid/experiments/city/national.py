@@ -10,8 +10,10 @@ from rasterio.windows import Window, subdivide
 from scipy.spatial import KDTree
 
 from finegrid.core.errors import InputError, require_choice
+from finegrid.core.grid import Grid
 from finegrid.experiments.city import geotiff
 from finegrid.experiments.city.country import Country, found_country, make_tile
+from finegrid.experiments.city.frame import CELL
 from finegrid.experiments.city.plans import PLANS
 from finegrid.experiments.city.studies import CENSUS, write_study
 
@@ -54,8 +56,8 @@ def write_country(out: Path, seed: int, plan: str, scale: float) -> Path:
 def _write_tiles(country: Country, out: Path) -> np.ndarray:
     """Write the layers and the truth, and return the residents of each unit."""
     frame = country.frame
-    grid = geotiff.study_window(frame, country.units.total_bounds)
-    profile = (grid.height, grid.width), geotiff.window_transform(frame, grid), frame.crs, "float32"
+    grid = Grid.covering(country.units.geometry, CELL, crs=frame.crs)
+    top, left = frame.grid.offset(grid)
     seats, (x, y) = KDTree(country.seats), frame.centres()
     population = np.zeros(len(country.units), np.int64)
     with ExitStack() as stack:
@@ -64,9 +66,10 @@ def _write_tiles(country: Country, out: Path) -> np.ndarray:
         paths = {name: out / "covariates" / f"{name}.tif" for name in LAYERS}
         paths["residents"] = out / "truth" / "residents.tif"
         rasters = {
-            name: stack.enter_context(geotiff.create(p, *profile)) for name, p in paths.items()
+            name: stack.enter_context(geotiff.create(p, grid, "float32"))
+            for name, p in paths.items()
         }
-        for tile in subdivide(grid, TILE, TILE):
+        for tile in subdivide(Window(left, top, *grid.shape[::-1]), TILE, TILE):
             layers, residents = make_tile(country, tile)
             rows, columns = tile.toslices()
             east, north = np.broadcast_arrays(x[:, columns], y[rows])
@@ -76,7 +79,7 @@ def _write_tiles(country: Country, out: Path) -> np.ndarray:
             unit = seats.query(np.column_stack([east[homes], north[homes]]))[1]
             np.add.at(population, unit, residents[homes].astype(np.int64))
             layers["residents"] = np.where(inside, residents, np.nan)
-            offset = tile.col_off - grid.col_off, tile.row_off - grid.row_off
+            offset = tile.col_off - left, tile.row_off - top
             for name, values in layers.items():
                 window = Window(*offset, tile.width, tile.height)
                 rasters[name].write(values.astype(np.float32), 1, window=window)

@@ -9,8 +9,8 @@ import shapely
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from finegrid.core.arrays import Floats, Ints
 from finegrid.experiments.city.buildings import AGE_GROUPS
-from finegrid.experiments.city.frame import Floats, Ints
 from finegrid.experiments.city.land import Land
 from finegrid.experiments.city.schedule import PURPOSES, away_shares
 from finegrid.experiments.city.streets import Lattice

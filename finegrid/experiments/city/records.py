@@ -9,9 +9,11 @@ from affine import Affine
 from rasterio.features import rasterize
 from scipy.ndimage import gaussian_filter
 
+from finegrid.core.arrays import Floats
+from finegrid.core.grid import Grid
 from finegrid.experiments.city.build import City
 from finegrid.experiments.city.buildings import AGE_GROUPS
-from finegrid.experiments.city.frame import CELL, Floats
+from finegrid.experiments.city.frame import CELL
 from finegrid.experiments.city.land import COVER_CODES
 from finegrid.experiments.city.zoning import BUILDING_USES, centres
 
@@ -63,7 +65,7 @@ def recorded_pois(city: City) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
-def true_cover(city: City, pixel: int) -> tuple[np.ndarray, Affine]:
+def true_cover(city: City, pixel: int) -> tuple[np.ndarray, Grid]:
     """Land-cover codes over the frame, in pixels of `pixel` metres (a divisor of 100)."""
     rng, land, blocks = city.random("cover"), city.land, city.blocks
     cover = _refine(land.vegetation, pixel)
@@ -81,13 +83,13 @@ def true_cover(city: City, pixel: int) -> tuple[np.ndarray, Affine]:
     column, row = ~transform @ (x, y)
     cover[row.astype(int), column.astype(int)] = COVER_CODES["built"]
     rasterize([(land.water, COVER_CODES["water"])], out=cover, transform=transform)
-    return cover, transform
+    return cover, Grid(city.grid.crs, transform, cover.shape)
 
 
-def recorded_cover(city: City) -> tuple[np.ndarray, Affine]:
+def recorded_cover(city: City) -> tuple[np.ndarray, Grid]:
     """The land cover with patches put in a wrong class. Water is never mistaken."""
     rng, pixel = city.random("cover errors"), city.size.cover_pixel
-    cover, transform = true_cover(city, pixel)
+    cover, grid = true_cover(city, pixel)
     confusion = city.frame.noise(rng, 250)
     wrong = confusion > np.quantile(confusion, 1 - city.plan.survey.wrong_cover)
     classes = [COVER_CODES[name] for name in ("built", "bare", "grassland", "cropland", "woodland")]
@@ -95,7 +97,7 @@ def recorded_cover(city: City) -> tuple[np.ndarray, Affine]:
         np.digitize(city.frame.noise(rng, 400), [-1.6, -1, 0, 1])
     ]
     replace = _refine(wrong, pixel) & (cover != COVER_CODES["water"])
-    return np.where(replace, _refine(mistaken, pixel), cover), transform
+    return np.where(replace, _refine(mistaken, pixel), cover), grid
 
 
 def recorded_altitude(city: City) -> Floats:

@@ -11,7 +11,8 @@ import numpy as np
 import shapely
 from scipy.ndimage import map_coordinates, maximum_filter
 
-from finegrid.experiments.city.frame import Floats, Frame, Ints, Noise
+from finegrid.core.arrays import Floats, Ints
+from finegrid.experiments.city.frame import Frame, Noise
 from finegrid.experiments.city.land import Land
 
 STEP = 20  # metres per lattice step, before bending

@@ -6,7 +6,7 @@ import pandas as pd
 import shapely
 from scipy.spatial import KDTree
 
-from finegrid.experiments.city.frame import Floats, Ints
+from finegrid.core.arrays import Floats, Ints
 from finegrid.experiments.city.land import Land
 from finegrid.experiments.city.plans import Size
 from finegrid.experiments.city.streets import SPAN, Lattice
