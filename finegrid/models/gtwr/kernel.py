@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from finegrid.core.errors import InputError, require_choice
+from finegrid.models.gtwr.observations import Places
 
 SHAPES = ("gaussian", "bisquare", "exponential")
 DISTANCES = ("squared", "gwmodel")
@@ -42,6 +44,11 @@ class Kernel:
             )
 
     @property
+    def bandwidth_name(self) -> str:
+        """What to call the bandwidth in a model's table."""
+        return "neighbours" if self.adaptive else "bandwidth_m"
+
+    @property
     def separable(self) -> bool:
         """Whether the weights are `in_space` times `in_time`."""
         if self.adaptive:
@@ -70,6 +77,17 @@ class Kernel:
         if hidden is not None:
             weights[hidden] = 0
         return weights
+
+    def lattice_spacing(self, places: Places) -> float:
+        """How far apart nodes may be for surfaces fitted to these places to be interpolated."""
+        site, step = (each[:: 1 + len(places) // 64] for each in (places.site, places.step))
+        apart = cdist(places.xy[site], places.xy)[:, places.site]
+        lag = places.times[step, None] - places.times[places.step]
+        distance = self._distance(apart, lag)
+        reach = float(np.quantile(self._reach(distance), 0.1))
+        # An adaptive reach has kinks, and the other profiles are peaked or narrower.
+        smooth = self.separable and self.shape == "gaussian"
+        return min(reach, 4 * places.extent) / (6 if smooth else 12)
 
     def _distance(
         self, apart: np.ndarray, lag: np.ndarray, hidden: np.ndarray | None = None

@@ -59,6 +59,11 @@ class Places:
         return type(self)(self.xy[sites], self.times[steps], site, step, self.unit[sites])
 
     @cached_property
+    def extent(self) -> float:
+        """The diagonal of the box around the sites, or one if they coincide."""
+        return float(np.hypot(*np.ptp(self.xy, axis=0))) or 1.0
+
+    @cached_property
     def is_panel(self) -> bool:
         """Whether the rows fill a fair part of sites x steps, and no slot twice."""
         if len(self.xy) * len(self.times) > _SPARSEST_PANEL * len(self):
@@ -67,7 +72,7 @@ class Places:
 
 
 class Observations:
-    """Rows to regress. `columns` holds ones, the standardised covariates and, last, the response."""
+    """Rows to regress. `columns` holds ones, the standardised covariates and the response."""
 
     def __init__(self, places: Places, covariates: ArrayLike, response: ArrayLike) -> None:
         if not len(places):

@@ -85,8 +85,7 @@ def _search(
     start: LocalRegression, free_bandwidth: bool, free_time_scale: bool, criterion: str, seed: int
 ) -> LocalRegression:
     places, given = start.data.places, start.kernel
-    extent = float(np.hypot(*np.ptp(places.xy, axis=0))) or 1.0
-    bandwidths = np.geomspace(*_bandwidth_range(start, extent), _TICKS + 1)
+    bandwidths = np.geomspace(*bandwidth_range(start.data, given), _TICKS + 1)
     # The kernel's width in time is searched in place of the time scale, because its best value
     # hardly moves with the bandwidth.
     gap = np.median(np.diff(places.times)) if free_time_scale else 1.0
@@ -98,7 +97,7 @@ def _search(
         reach = bandwidth
         if given.adaptive:
             bandwidth = round(bandwidth) if free_bandwidth else bandwidth
-            reach = extent / 2 * np.sqrt(bandwidth / len(places))
+            reach = places.extent / 2 * np.sqrt(bandwidth / len(places))
         scale = float(reach / durations[ticks[1]]) if free_time_scale else given.time_scale
         return replace(start, kernel=replace(given, bandwidth=bandwidth, time_scale=scale))
 
@@ -112,15 +111,16 @@ def _search(
     return candidate(_descend(cache(score), axes))
 
 
-def _bandwidth_range(fit: LocalRegression, extent: float) -> tuple[float, float]:
-    places = fit.data.places
-    if fit.kernel.adaptive:
-        fewest = fit.data.terms + 2 if fit.kernel.shape == "bisquare" else 3
-        return fewest, max(len(places), fewest)
+def bandwidth_range(data: Observations, kernel: Kernel) -> tuple[float, float]:
+    """From a kernel that barely reaches a neighbour to one that is nearly flat."""
+    places = data.places
+    if kernel.adaptive:
+        fewest = data.terms + 2 if kernel.shape == "bisquare" else 3
+        return min(fewest, max(len(places), 2)), max(len(places), 2)
     sites = np.unique(places.xy, axis=0)
     if len(sites) == 1:
-        return extent / 100, 2 * extent
-    return float(np.median(KDTree(sites).query(sites, k=[2])[0])) / 2, 2 * extent
+        return places.extent / 100, 2 * places.extent
+    return float(np.median(KDTree(sites).query(sites, k=[2])[0])) / 2, 2 * places.extent
 
 
 def _scored_rows(places: Places, factorised: bool, seed: int) -> np.ndarray:

@@ -1,0 +1,89 @@
+"""The GTWR model."""
+
+import numpy as np
+import pandas as pd
+
+from finegrid.core.arrays import Floats
+from finegrid.core.region import Region
+from finegrid.models.gtwr.local import LocalModel
+from finegrid.models.gtwr.search import fit_gtwr
+
+
+class GTWR(LocalModel):
+    """Geographically and temporally weighted regression, on all time steps at once.
+
+    Parameters
+    ----------
+    bandwidth
+        Metres, or a number of observations if `adaptive`. Chosen if not given.
+    time_scale
+        The metres that one time step is worth. Chosen if not given.
+    kernel
+        `gaussian`, `bisquare` or `exponential`.
+    adaptive
+        Let the bandwidth reach a fixed number of observations (units x time steps).
+    distance
+        `squared`, or `gwmodel` for that package's space-time distance.
+    past_only
+        Give later observations no weight.
+    criterion
+        Choose by leaving out whole `units`, or by `aicc`.
+    pooling
+        All units together count as this many more units at each place, which steadies the fit
+        where units are sparse.
+    ridge
+        The penalty on standardised slopes, per unit of weight.
+    seed
+        Picks the units that score a bandwidth, where there are too many to use all.
+    """
+
+    def __init__(
+        self,
+        *,
+        bandwidth: float | None = None,
+        time_scale: float | None = None,
+        kernel: str = "gaussian",
+        adaptive: bool = False,
+        distance: str = "squared",
+        past_only: bool = False,
+        criterion: str = "units",
+        pooling: float = 5.0,
+        ridge: float = 0.01,
+        seed: int = 0,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.time_scale = time_scale
+        self.kernel = kernel
+        self.adaptive = adaptive
+        self.distance = distance
+        self.past_only = past_only
+        self.criterion = criterion
+        self.pooling = pooling
+        self.ridge = ridge
+        self.seed = seed
+
+    def fit_surfaces(self, region: Region) -> float:
+        density, positions = region.density, region.times.positions
+        unit, step = np.nonzero(np.isfinite(density))
+        rows = region.xy[unit], positions[step], region.panel[unit, step], density[unit, step]
+        self.regression_ = fit_gtwr(*rows, units=unit, **self.get_params())
+        self.positions_ = positions[self.step_]
+        return self.regression_.kernel.lattice_spacing(self.regression_.data.places)
+
+    def surfaces(self, xy: Floats) -> Floats:
+        return self.regression_.coefficients(xy, self.positions_, product=True)
+
+    def surface_errors(self, xy: Floats) -> Floats:
+        return self.regression_.standard_errors(xy, self.positions_, product=True)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        fit = self.regression_
+        summary = {
+            fit.kernel.bandwidth_name: fit.kernel.bandwidth,
+            "time_scale_m_per_step": fit.kernel.time_scale,
+            "effective_parameters": fit.influence.sum(),
+            "aicc": fit.aicc,
+            "r2_in_sample": fit.r2,
+            "residual_persistence": fit.persistence,
+        }
+        return {"bandwidth": pd.DataFrame([summary])}
