@@ -1,0 +1,37 @@
+"""The coordinate reference system of a layer, checked against its coordinates."""
+
+from typing import Any
+
+from pyproj import CRS
+from pyproj.exceptions import CRSError
+
+from finegrid.core.errors import InputError
+from finegrid.core.projection import Bounds
+
+
+def choose_crs(declared: str | int | None, stored: Any, bounds: Bounds, name: str) -> CRS:
+    """The CRS of the key `crs`, or else the file's own, without any vertical part."""
+    remedy = 'Set `crs`, for example to "EPSG:4326" for longitude and latitude.'
+    if not declared and not stored:
+        raise InputError(f"{name} has no coordinate reference system. {remedy}")
+    try:
+        crs = CRS.from_user_input(declared or stored).to_2d()
+    except CRSError:
+        raise InputError(f"{name}: {declared or stored!r} is not a known CRS. {remedy}") from None
+    if not (crs.is_geographic or crs.is_projected):
+        raise InputError(f"{name}: its CRS, {crs.name!r}, is not tied to the earth. {remedy}")
+    west, south, east, north = bounds
+    x, y = max(abs(west), abs(east)), max(abs(south), abs(north))
+    # The outer cells of a global raster may be centred on the poles and the meridian.
+    if crs.is_geographic and (x > 362 or y > 92):
+        extent = f"x runs from {west:g} to {east:g} and y from {south:g} to {north:g}"
+        if x <= 90 and y <= 180:
+            raise InputError(
+                f"{name}: longitude and latitude look swapped ({extent}). "
+                "Swap them, so that `x` is the longitude and `y` the latitude."
+            )
+        raise InputError(
+            f"{name}: its CRS is in degrees, but {extent}. "
+            "Set `crs` to the CRS of these coordinates, or remove stray ones."
+        )
+    return crs

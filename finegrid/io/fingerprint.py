@@ -1,0 +1,99 @@
+"""A hash of an input's content, so that a changed input is never taken for the old one."""
+
+import hashlib
+import pickle
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from finegrid.io.names import expand
+
+SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+# Files that change what GDAL reads: placement, nodata, masks and a database's unsaved pages.
+SAME_STEM = (".prj", ".tfw", ".wld", ".hdr")
+SAME_NAME = (".aux.xml", ".msk", "-wal")
+
+
+def fingerprint(source: object) -> str:
+    """Hash a path, a pattern, a list of them, or an object in memory.
+
+    Every byte counts, and side files too. Folders above a file and its dates do not.
+    """
+    digest = hashlib.sha256()
+    for piece in _pieces(source):
+        digest.update(hashlib.sha256(piece).digest())
+    return digest.hexdigest()
+
+
+def _pieces(source: Any) -> Iterator[Any]:
+    if isinstance(source, str | PathLike):
+        paths = expand(source)
+        for path in paths:
+            if len(paths) > 1:
+                yield path.name.encode()  # The names in a stack are its labels.
+            yield from _file_pieces(path)
+    elif isinstance(source, list | tuple):
+        for item in source:
+            yield Path(item).name.encode() if isinstance(item, str | PathLike) else b""
+            yield from _pieces(item)
+    elif isinstance(source, pd.DataFrame):
+        yield from _pieces(source.index)
+        for _, column in source.items():
+            yield from _column_pieces(column)
+    elif isinstance(source, pd.Series):
+        yield from _pieces(source.to_frame())
+    elif isinstance(source, pd.Index):
+        yield repr(source.names).encode()
+        yield from _column_pieces(source.to_flat_index().to_series())
+    elif isinstance(source, np.ndarray):
+        yield repr((source.dtype, source.shape)).encode()
+        flat = np.ascontiguousarray(source).reshape(-1)
+        yield repr(flat.tolist()).encode() if source.dtype == object else flat.view(np.uint8)
+    elif type(source).__module__.startswith("xarray"):
+        arrays = source.variables if hasattr(source, "data_vars") else {"": source, **source.coords}
+        for name, array in arrays.items():
+            yield repr((name, array.dims, array.attrs)).encode()
+            yield from _pieces(array.to_numpy())
+    else:
+        yield pickle.dumps(source, protocol=5)
+
+
+def _column_pieces(column: pd.Series) -> Iterator[Any]:
+    yield repr((column.name, str(column.dtype))).encode()
+    if isinstance(column.dtype, gpd.array.GeometryDtype):
+        shapes = gpd.GeoSeries(column)
+        yield shapes.crs.to_wkt().encode() if shapes.crs else b""
+        yield b"".join(shape or b"\xff" for shape in shapes.to_wkb())
+    else:
+        values = column.map(repr) if column.dtype == object else column
+        yield pd.util.hash_pandas_object(values, index=False).to_numpy().tobytes()
+
+
+def _file_pieces(path: Path) -> Iterator[bytes]:
+    if path.is_dir():
+        files = {str(file.relative_to(path)): file for file in path.rglob("*") if file.is_file()}
+    else:
+        files = {"": path, **_side_files(path)}
+    for role, file in sorted(files.items()):
+        yield role.encode()
+        with file.open("rb") as stream:
+            yield hashlib.file_digest(stream, "sha256").digest()
+    if path.suffix.lower() == ".vrt":
+        from finegrid.io.bands import vrt_sources
+
+        for source in vrt_sources(path):
+            yield from _file_pieces(source)
+
+
+def _side_files(path: Path) -> dict[str, Path]:
+    suffixes = SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else SAME_STEM
+    sides = {end: path.with_name(path.name + end) for end in SAME_NAME}
+    for suffix in suffixes:
+        lower = path.with_suffix(suffix)
+        sides[suffix] = lower if lower.exists() else path.with_suffix(suffix.upper())
+    return {role: side for role, side in sides.items() if side.is_file() and side.stat().st_size}

@@ -1,0 +1,188 @@
+"""Time stamps from cells, headers or band labels: whole hours or years, or dates and times."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from finegrid.core.errors import InputError
+from finegrid.io.options import TableOptions
+
+STEP = re.compile(r"(?:h|hr|hour|t|y|year)?[ _]?(\d{1,4})(?:[.,]0+)?(?: ?h)?", re.IGNORECASE)
+CLOCK = re.compile(r"(\d{1,2})(?::00){0,2} ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
+YEAR_LAST = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b[.,]?(.*)")
+YEAR_FIRST = re.compile(r"(\d{4})[./_年-] ?(\d{1,2})(?:[./_月-] ?(\d{1,2})日?|月)?(?!\d)(.*)")
+COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)?(?:[T_ ]?(\d\d)(\d\d)?(\d\d)?)?")
+MONTH_NAME = re.compile(r"(?=.*\b\d{4}\b).*\b(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)", re.I)
+EPOCHS = {"excel": ("D", "1899-12-30"), "unix": ("s", "1970-01-01")}
+
+Locate = Callable[[int], str]
+
+
+def is_stamp(label: str) -> bool:
+    """Whether a header is spelled like an hour, a year or a date.
+
+    >>> [is_stamp(label) for label in ("H6", "2017", "1/2/2024", "name", "zone2")]
+    [True, True, True, False, False]
+    """
+    label = _plain(label)
+    dated = any(form.match(label) for form in (YEAR_LAST, YEAR_FIRST, COMPACT, MONTH_NAME))
+    return dated or _step(label) is not None
+
+
+def parse_stamps(
+    values: ArrayLike, options: TableOptions, locate: Locate, within: ArrayLike | None = None
+) -> pd.Index:
+    """Integers for hours and years, else a DatetimeIndex.
+
+    `locate` names the cell at a position. `within` gives the unit of each row: where clocks go
+    back, a unit's two rows for one local time are taken in the order of the file.
+    """
+    codes, distinct = pd.factorize(pd.Series(values))
+    if (codes < 0).any():
+        raise InputError(f"{locate(int(codes.argmin()))}: the time is blank. Fill it in.")
+    if not isinstance(distinct, pd.DatetimeIndex):
+        labels = [_plain(value) for value in distinct]
+        distinct = _parse(labels, options, lambda i: locate(int((codes == i).argmax())))
+    stamps = distinct.take(codes).rename(None)
+    if not isinstance(stamps, pd.DatetimeIndex):
+        return stamps
+    stamps = stamps.as_unit("us")
+    if options.timezone is None:
+        return stamps
+    if stamps.tz is not None:
+        return stamps.tz_convert(options.timezone)
+    return _localize(stamps, options.timezone, within, locate)
+
+
+def _plain(value: object) -> str:
+    text = " ".join(unicodedata.normalize("NFKC", str(value)).split())
+    return re.sub(r"^(\d+)\.0$", r"\1", text)
+
+
+def _step(label: str) -> int | None:
+    if match := STEP.fullmatch(label):
+        return int(match[1])
+    if match := CLOCK.fullmatch(label):
+        hour, half = int(match[1]), (match[2] or "").lower()
+        return hour % 12 + 12 * (half == "p") if half else hour
+    return None
+
+
+def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index:
+    spelling = options.date_format
+    if spelling in EPOCHS:
+        unit, origin = EPOCHS[spelling]
+        numbers = pd.to_numeric(pd.Index(labels), errors="coerce")
+        stamps = pd.to_datetime(numbers, unit=unit, origin=origin, errors="coerce").round("s")
+    elif spelling:
+        try:
+            stamps = pd.to_datetime(labels, format=spelling, errors="coerce", utc="%z" in spelling)
+        except (ValueError, re.error) as error:
+            raise InputError(f"{locate(0)}: `date_format` cannot be used: {error}") from None
+    else:
+        steps = [_step(label) for label in labels]
+        if None not in steps:
+            return pd.Index(steps, dtype="int64")
+        if steps.count(None) < len(steps) / 2:
+            raise _unreadable(labels, steps.index(None), locate)
+        return _dates(labels, options.dayfirst, locate)
+    if stamps.hasnans:
+        at = int(stamps.isna().argmax())
+        raise InputError(
+            f'{locate(at)}: {labels[at]!r} does not fit `date_format = "{spelling}"`. '
+            "Correct the value or the key."
+        )
+    return stamps
+
+
+def _dates(labels: Sequence[str], dayfirst: bool | None, locate: Locate) -> pd.DatetimeIndex:
+    if dayfirst is None:
+        dayfirst = _day_comes_first(labels, locate)
+    stamps = []
+    for at, label in enumerate(labels):
+        try:
+            stamps.append(_date(label, dayfirst))
+        except (ValueError, OverflowError):
+            raise _unreadable(labels, at, locate) from None
+    offsets = [stamp.utcoffset() for stamp in stamps]
+    if len(set(offsets)) == 1:
+        return pd.DatetimeIndex(stamps)
+    if None in offsets:
+        at = offsets.index(None)
+        raise InputError(
+            f"{locate(at)}: {labels[at]!r} has no UTC offset, but other times have. "
+            "Give one for all, or for none and set `timezone`."
+        )
+    return pd.to_datetime(stamps, utc=True)
+
+
+def _date(label: str, dayfirst: bool) -> pd.Timestamp:
+    if match := YEAR_LAST.fullmatch(label):
+        day, month, year, clock = match.groups()
+        if not dayfirst:
+            day, month = month, day
+    elif match := YEAR_FIRST.fullmatch(label):
+        year, month, day, clock = match.groups()
+        if day is None and clock:
+            raise ValueError(label)
+    elif match := COMPACT.fullmatch(label):
+        year, month, day, *parts = match.groups()
+        clock = ":".join(part or "00" for part in parts)
+    elif MONTH_NAME.match(label):
+        return pd.Timestamp(label)
+    else:
+        raise ValueError(label)
+    # Building the date first keeps pandas from swapping a month of 13 with the day.
+    date = pd.Timestamp(int(year), int(month), int(day or 1))
+    clock = re.sub(r"(?:UTC|GMT) ?(?=[+-])", "", clock.strip(" T_"))
+    if re.search(r"\b(?!UTC|GMT)[A-Z]{3,}$", clock):
+        raise ValueError(label)  # CST and the like name several zones.
+    if re.fullmatch("24(:00)+", clock):
+        return date + pd.Timedelta(days=1)
+    return pd.Timestamp(f"{date:%Y-%m-%d} {clock}") if clock else date
+
+
+def _day_comes_first(labels: Sequence[str], locate: Locate) -> bool:
+    """Whether the dates prove that the day comes first. A date that both orders fit stops us."""
+    dated = {at: match for at, label in enumerate(labels) if (match := YEAR_LAST.fullmatch(label))}
+    if any(int(match[1]) > 12 for match in dated.values()):
+        return True
+    if not any(int(match[2]) > 12 for match in dated.values()):
+        for at, match in dated.items():
+            if int(match[1]) != int(match[2]):
+                raise InputError(
+                    f"{locate(at)}: in {labels[at]!r} the day or the month may come first. "
+                    "Set `dayfirst = true` or `dayfirst = false`."
+                )
+    return False
+
+
+def _unreadable(labels: Sequence[str], at: int, locate: Locate) -> InputError:
+    return InputError(
+        f"{locate(at)}: {labels[at]!r} is not a whole hour, a year or a date like the others. "
+        'Write it as 6, 2017 or 2024-01-31 06:30, or set `date_format`, for example to "%d.%m.%y", '
+        '"excel" or "unix".'
+    )
+
+
+def _localize(
+    stamps: pd.DatetimeIndex, zone: str, within: ArrayLike | None, locate: Locate
+) -> pd.DatetimeIndex:
+    summer: NDArray[np.bool_] = np.ones(len(stamps), dtype=bool)
+    twice = stamps.tz_localize(zone, ambiguous="NaT", nonexistent="shift_forward").isna()
+    if twice.any():
+        units = 0 if within is None else np.asarray(within)[twice]
+        rows = pd.DataFrame({"unit": units, "stamp": stamps[twice]})
+        summer[twice] = ~rows.duplicated(keep="first" if stamps[0] <= stamps[-1] else "last")
+    local = stamps.tz_localize(zone, ambiguous=summer, nonexistent="NaT")
+    if local.hasnans:
+        at = int(local.isna().argmax())
+        raise InputError(
+            f"{locate(at)}: {stamps[at]} does not exist in {zone}, where the clocks went forward. "
+            "Check `timezone`, or remove that time."
+        )
+    return local

@@ -1,0 +1,274 @@
+"""Polygons, lines and points with their attributes."""
+
+import copy
+import json
+import logging
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyogrio
+import shapely
+from numpy.typing import ArrayLike, NDArray
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from finegrid.core.errors import InputError, listing
+from finegrid.io.crs import choose_crs
+from finegrid.io.names import FilePath, existing, find, fold
+from finegrid.io.options import VECTOR_DEFAULTS, VectorOptions
+from finegrid.io.osm import read_osm
+from finegrid.io.tables import PARQUET, Table, is_table, numbered, read_table, to_frame
+
+__all__ = ["Features", "VectorOptions", "VectorSource", "read_features"]
+
+log = logging.getLogger(__name__)
+
+VectorSource = FilePath | pd.DataFrame | gpd.GeoSeries
+Shape = Literal["polygon", "line", "point"]
+Shapes = NDArray[np.object_]
+
+DIMENSIONS = {"point": 0, "line": 1, "polygon": 2}
+LATITUDES, LONGITUDES = ("lat", "latitude"), ("lon", "lng", "long", "longitude")
+
+
+class Features(Table):
+    """A table with a valid 2D geometry in each row. `geometry` is indexed from 0."""
+
+    def __init__(self, table: Table, geometry: gpd.GeoSeries) -> None:
+        super().__init__(table.frame, table.name, table.options, plain_csv=table.plain_csv)
+        self.geometry = geometry
+
+    def take(self, rows: ArrayLike) -> Self:
+        part = super().take(rows)
+        part.geometry = self.geometry.iloc[np.asarray(rows)].reset_index(drop=True)
+        return part
+
+    def to_crs(self, crs: Any) -> Self:
+        """The same features in another CRS."""
+        if self.geometry.crs == crs:
+            return self
+        moved = copy.copy(self)
+        geometry = self.geometry.to_crs(crs)
+        if np.isinf(geometry.total_bounds).any():
+            raise InputError(
+                f"{self.name} cannot be projected from {self.geometry.crs.name} to "
+                f"{geometry.crs.name}. Check `crs`, swapped longitude and latitude, and strays "
+                "far from the study area."
+            )
+        # Projection can make edges cross that only touched.
+        moved.geometry = gpd.GeoSeries(_repair(geometry.to_numpy())[0], crs=geometry.crs)
+        return moved
+
+
+def read_features(
+    source: VectorSource,
+    *,
+    columns: Sequence[str] = (),
+    options: VectorOptions = VECTOR_DEFAULTS,
+    geometry: Shape | None = None,
+    keep_empty: bool = False,
+) -> Features:
+    """Read features that must have `columns`. With no columns named, all are read.
+
+    `geometry` is the kind of shape wanted. Lines and polygons become points on request; other
+    shapes count as empty. Rows with an empty geometry are dropped unless `keep_empty`.
+    """
+    table, shapes, stored_crs = _open(source, columns, options, geometry)
+    for column in columns:
+        table.position(column)
+    shapes = _clean(shapes, geometry, table.name)
+    empty = shapely.is_empty(shapes)
+    if empty.all():
+        raise InputError(
+            f"{table.name} has no {geometry or 'feature'}s. Check the keys `path` and `layer`."
+        )
+    crs = choose_crs(options.crs, stored_crs, tuple(shapely.total_bounds(shapes)), table.name)
+    features = Features(table, gpd.GeoSeries(shapes, crs=crs))
+    if keep_empty or not empty.any():
+        return features
+    log.warning(
+        "%s: dropped %d of %d rows that have no %s (rows %s).",
+        *(table.name, empty.sum(), len(empty), geometry or "geometry"),
+        listing(table.frame.index[empty]),
+    )
+    return features.take(~empty)
+
+
+def _open(
+    source: VectorSource, columns: Sequence[str], options: VectorOptions, geometry: Shape | None
+) -> tuple[Table, Shapes, Any]:
+    if options.x or options.y:
+        return _from_coordinates(source, columns, options)
+    if isinstance(source, gpd.GeoSeries):
+        source = gpd.GeoDataFrame(geometry=source)
+    if isinstance(source, gpd.GeoDataFrame) and source.active_geometry_name:
+        return _from_frame(source, "the data frame", options)
+    if isinstance(source, pd.DataFrame):
+        return _from_coordinates(source, columns, options)
+    path = existing(source)
+    suffix = path.suffix.lower()
+    try:
+        if suffix in (".pbf", ".osm"):
+            return _from_frame(read_osm(path, columns, geometry, options.layer), path.name, options)
+        if suffix in PARQUET:
+            return _from_parquet(path, columns, options)
+        if is_table(path):
+            return _from_coordinates(path, columns, options)
+        return _from_gdal(path, columns, options)
+    except (UnicodeError, LookupError):
+        raise InputError(
+            f"{path.name}: its text is not {options.encoding or 'UTF-8'}. Set `encoding`, for "
+            'example to "cp1252" or "cp932".'
+        ) from None
+    except (
+        DataSourceError,
+        DataLayerError,
+        pa.ArrowException,
+        zipfile.BadZipFile,
+        OSError,
+    ) as error:
+        raise InputError(
+            f"{path.name} cannot be read as vector data: {error} Check that it is whole, and "
+            "that a Shapefile has its .shx and .dbf files beside it."
+        ) from None
+
+
+def _from_frame(
+    frame: gpd.GeoDataFrame, name: str, options: VectorOptions
+) -> tuple[Table, Shapes, Any]:
+    cells = numbered(frame.drop(columns=frame.active_geometry_name))
+    return Table(cells, name, options), frame.geometry.to_numpy(), frame.crs
+
+
+def _from_coordinates(
+    source: VectorSource, columns: Sequence[str], options: VectorOptions
+) -> tuple[Table, Shapes, Any]:
+    x, y = options.x, options.y
+    if x is None or y is None:
+        table = read_table(source, columns=columns, options=options)
+        raise InputError(
+            f"{table.name} is a table with no geometry. Set `x` and `y` to its columns of "
+            f"coordinates, and `crs`. It has {listing(table.columns, limit=20)}."
+        )
+    table = read_table(source, columns=[*columns, x, y], options=options)
+    if fold(x) in LATITUDES or fold(y) in LONGITUDES:
+        raise InputError(
+            f'{table.name}: `x = "{x}"` and `y = "{y}"` are swapped. `x` is the longitude.'
+        )
+    xs, ys = table.numbers(x), table.numbers(y)
+    known = np.isfinite(xs + ys)
+    shapes = np.full(len(table), None)
+    shapes[known] = shapely.points(xs[known], ys[known])
+    return table, shapes, None
+
+
+def _from_parquet(
+    path: Path, columns: Sequence[str], options: VectorOptions
+) -> tuple[Table, Shapes, Any]:
+    schema = pq.ParquetDataset(path).schema
+    if b"geo" not in (schema.metadata or {}):
+        return _from_coordinates(path, columns, options)
+    shape = json.loads(schema.metadata[b"geo"])["primary_column"]
+    names = _needed(columns, [name for name in schema.names if name != shape], path.name)
+    geometry = gpd.read_parquet(path, columns=[shape]).geometry
+    cells = to_frame(pq.read_table(path, columns=names))
+    return Table(cells, path.name, options), geometry.to_numpy(), geometry.crs
+
+
+def _from_gdal(
+    path: Path, columns: Sequence[str], options: VectorOptions
+) -> tuple[Table, Shapes, Any]:
+    address, layer = _layer(path, options.layer)
+    info = pyogrio.read_info(address, layer=layer, encoding=options.encoding)
+    # A GeoPackage keeps its primary key, often the id that users mean, apart from its fields.
+    key = info["fid_column"] if info["fid_column"] not in info["fields"] else ""
+    names = _needed(columns, [*info["fields"], *filter(None, [key])], path.name)
+    meta, cells = pyogrio.read_arrow(
+        address, layer=layer, columns=names, encoding=options.encoding, return_fids=key in names
+    )
+    shape = meta["geometry_name"] or "wkb_geometry"
+    shapes = shapely.from_wkb(_straight(cells[shape], address, layer), on_invalid="fix")
+    cells = cells.drop_columns(shape)
+    try:
+        cells.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise UnicodeError from error
+    return Table(to_frame(cells), path.name, options), shapes, meta["crs"]
+
+
+def _straight(wkb: pa.ChunkedArray, address: str, layer: str) -> Shapes:
+    """Geometries as WKB. Arcs, which the fast reader passes on, are made into segments."""
+    shapes = wkb.to_numpy()
+    if any(shape and 8 <= (shape[1] | shape[4]) <= 17 for shape in shapes):
+        return pyogrio.raw.read(address, layer=layer, columns=[])[2]
+    return shapes
+
+
+def _needed(columns: Sequence[str], fields: list[str], name: str) -> list[str]:
+    wanted = {find("column", column, fields, name) for column in columns}
+    return [fields[i] for i in sorted(wanted)] or fields
+
+
+def _layer(path: Path, wanted: str | None) -> tuple[str, str]:
+    """The address that GDAL opens and the layer in it. Archives may hold folders."""
+    addresses = [str(path)]
+    if path.suffix.lower() == ".zip":
+        with zipfile.ZipFile(path) as archive:
+            members = [name for name in archive.namelist() if "__MACOSX" not in name]
+        kinds = (".shp", ".gpkg", ".geojson", ".fgb")
+        inside = [f"/vsizip/{path}/{name}" for name in members if name.lower().endswith(kinds)]
+        addresses = inside or addresses
+    layers = [
+        (address, name)
+        for address in addresses
+        for name, shape in pyogrio.list_layers(address)
+        if shape is not None
+    ]
+    names = [name for _, name in layers]
+    if not layers:
+        raise InputError(f"{path.name} has no layer with geometry. Check the key `path`.")
+    if wanted is not None:
+        return layers[find("layer", wanted, names, path.name)]
+    if len(layers) > 1:
+        raise InputError(
+            f"{path.name} has the layers {listing(names)}. Set `layer` to one of them."
+        )
+    return layers[0]
+
+
+def _clean(shapes: Shapes, wanted: Shape | None, name: str) -> Shapes:
+    """Flat, valid shapes of the wanted kind, and an empty one wherever there is none."""
+    nothing = shapely.Polygon()
+    shapes = np.where(shapely.is_missing(shapes), nothing, shapes)
+    solid = shapely.has_z(shapes) | shapely.has_m(shapes)
+    if solid.any():
+        log.info("%s: Z and M coordinates are ignored.", name)
+        shapes[solid] = shapely.force_2d(shapes[solid])
+    shapes, repaired = _repair(shapes)
+    if repaired:
+        log.warning("%s: repaired %d invalid geometries, such as crossing edges.", name, repaired)
+    if wanted == "point":
+        spread = shapely.get_type_id(shapes) != shapely.GeometryType.POINT
+        shapes[spread] = shapely.point_on_surface(shapes[spread])
+    elif wanted is not None:
+        mixed = shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
+        for row in np.flatnonzero(mixed):
+            parts = shapely.get_parts(shapes[row])
+            shapes[row] = shapely.union_all(
+                parts[shapely.get_dimensions(parts) == DIMENSIONS[wanted]]
+            )
+        shapes[shapely.get_dimensions(shapes) != DIMENSIONS[wanted]] = nothing
+    return shapes
+
+
+def _repair(shapes: Shapes) -> tuple[Shapes, int]:
+    invalid = ~shapely.is_valid(shapes)
+    shapes = shapes.copy()
+    shapes[invalid] = shapely.make_valid(shapes[invalid], method="structure", keep_collapsed=False)
+    return shapes, int(invalid.sum())
