@@ -32,7 +32,7 @@ USUAL_THEMES = {
 def read_osm(
     path: Path, columns: Sequence[str], geometry: str | None, layer: str | None
 ) -> gpd.GeoDataFrame:
-    """The features that carry a theme tag among `columns`, or else the usual one for their shape."""
+    """The features with a theme tag among `columns`, or else the usual one for their shape."""
     geometry = geometry or "polygon"
     layers = LAYERS[geometry]
     if layer is not None:
