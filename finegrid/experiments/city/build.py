@@ -9,7 +9,7 @@ import geopandas as gpd
 import numpy as np
 import shapely
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, sum_by
 from finegrid.core.errors import InputError, require_choice
 from finegrid.core.grid import Grid
 from finegrid.experiments.city.buildings import AGE_GROUPS, move_in, put_up_buildings
@@ -63,7 +63,7 @@ class City:
     def per_block(self, values: Floats) -> Floats:
         """Sum a value per place, or per building, over the blocks."""
         block = self.people.places["block"].to_numpy()[: len(values)]
-        return np.bincount(block, values, len(self.blocks))
+        return sum_by(block, np.asarray(values), len(self.blocks))
 
     def residents(self) -> Floats:
         """Residents of each cell."""

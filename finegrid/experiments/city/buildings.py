@@ -17,7 +17,7 @@ AGE_GROUPS = ("age_0_14", "age_15_64", "age_65_plus")
 
 # By use of the block: a lot's side in metres, and how readily a lot is built on.
 _LOT = dict(zip(BLOCK_USES, (27, 36, 42, 62, 55, 40, 32, 40), strict=True))
-_DEMAND = dict(zip(BLOCK_USES, (1, 1.5, 1.5, 1.3, 1, 0, 0.008, 0), strict=True))
+_DEMAND = dict(zip(BLOCK_USES, (1, 1.5, 1.5, 1.3, 1, 0, 0.025, 0), strict=True))
 # By use of the building: how much of the local height it takes up.
 _HEIGHT = np.array([1, 0.35, 1.5, 0.05, 0.3])
 _SETBACK = 8  # metres from a street's centre line

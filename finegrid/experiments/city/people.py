@@ -70,8 +70,8 @@ def settle(
     unit = blocks["unit"].to_numpy()[places["block"]]
     places["unit"] = unit
     cell = land.frame.cell_of(places["x"].to_numpy(), places["y"].to_numpy())
-    for purpose in PURPOSES:
-        places[purpose] *= np.exp(0.35 * land.frame.noise(rng, 1200).take(cell))
+    for name in PURPOSES:
+        places[name] *= np.exp(0.35 * land.frame.noise(rng, 1200).take(cell))
 
     by_unit = places.groupby("unit")
     draw = by_unit[list(PURPOSES)].sum().to_numpy()

@@ -28,7 +28,7 @@ POI_CATEGORIES = {
     "workplace": (0.20, ("office", "factory")),
 }
 # Positions recorded per person and hour, by hour of the day.
-_PHONE_USE = ((0, 3, 6, 9, 12, 17, 21, 24), (0.1, 0.04, 0.1, 0.26, 0.3, 0.3, 0.26, 0.1))
+_PHONE_USE = ((0, 3, 6, 9, 12, 17, 21, 24), (0.25, 0.1, 0.25, 0.65, 0.75, 0.75, 0.65, 0.25))
 _PHONE_USE_AWAY = 1.35  # relative to people at home
 _PHONE_NOISE_SHAPE = 12
 

@@ -72,7 +72,7 @@ def lay_streets(
         return nearby.take(land.frame.cell_of(*lattice.within(boxes, probes).T)).max(axis=0)
 
     corners = np.indices((lattice.spans,) * 2).reshape(2, -1).T * SPAN
-    boxes = np.hstack([corners, corners + SPAN])
+    boxes: Ints = np.hstack([corners, corners + SPAN])
     main = _main_roads(lattice.spans)
     segments, classes, blocks = [main], [_main_classes(main, intensity(main), lattice.spans)], []
     while len(boxes):

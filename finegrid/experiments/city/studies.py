@@ -25,7 +25,7 @@ _LANDSCAPE: Tables = {
         "classes": {name: [code] for name, code in COVER_CODES.items()},
     },
 }
-_ACTIVITY = {"kind": "activity", "path": "covariates/activity.tif"}
+_ACTIVITY: dict[str, Any] = {"kind": "activity", "path": "covariates/activity.tif"}
 _ROADS = {
     "kind": "roads",
     "set": "morphology",
@@ -34,13 +34,13 @@ _ROADS = {
     "exclude": ["motorway"],
     "by_category": False,
 }
-_BUILDINGS = {
+_BUILDINGS: dict[str, Any] = {
     "kind": "buildings",
     "set": "morphology",
     "path": "covariates/buildings.parquet",
     "floors": "floors",
 }
-_POIS = {
+_POIS: dict[str, Any] = {
     "kind": "pois",
     "path": "covariates/pois.csv",
     "x": "lon",
@@ -62,14 +62,14 @@ def write_city_studies(out: Path, plan: str, hours: tuple[int, ...]) -> None:
     adjusted = CENSUS | {"adjust": {"activity": "activity"}}
     write_study(out / "study.toml", f"{name}, people by hour", adjusted, _PAPER_COVARIATES)
 
-    counted = {
+    counted: Tables = {
         "units": {key: value for key, value in CENSUS["units"].items() if key != "count"},
         "counts": {"path": "counts.csv", "id": "unit_id", "time": "time", "count": "population"},
         "grid": CENSUS["grid"],
     }
     write_study(out / "study_counts.toml", f"{name}, counted by hour", counted, _PAPER_COVARIATES)
 
-    detailed = _PAPER_COVARIATES | {
+    detailed: Tables = _PAPER_COVARIATES | {
         "activity": _ACTIVITY | {"hours": _home_hours(hours)},
         "buildings": _BUILDINGS | {"category": "use", "measures": ["footprint", "floor_area"]},
         "pois": _POIS | {"measures": ["count", "density"]},

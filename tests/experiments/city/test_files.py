@@ -57,8 +57,12 @@ def test_inputs_line_up_across_their_crss(folder):
     assert pois["category"].nunique() == 7
     points = gpd.GeoDataFrame(pois, geometry=gpd.points_from_xy(pois["lon"], pois["lat"], crs=4326))
     placed = points.to_crs(blocks.crs).sjoin(blocks)
-    commonest_use = pd.crosstab(placed["category"], placed["use"]).idxmax(axis=1)
-    assert all(commonest_use[name] == name for name in ("residential", "commercial", "education"))
+    density = (
+        pd.crosstab(placed["category"], placed["use"]) / blocks.area.groupby(blocks["use"]).sum()
+    )
+    expected = {"residential": "residential", "education": "education", "workplace": "office"}
+    assert density.idxmax(axis=1)[list(expected)].to_dict() == expected
+    assert density.loc["commercial", "commercial"] > 3 * density.loc["commercial", "residential"]
     with rasterio.open(folder / "covariates/altitude.tif") as raster:
         sites = blocks.centroid.to_crs(raster.crs).get_coordinates().to_numpy()
         altitude = pd.Series(raster.read(1)[rasterio.transform.rowcol(raster.transform, *sites.T)])
