@@ -170,7 +170,7 @@ class Study(Keys):
             for layer, share in region.survey.missing.items():
                 if share >= 0.0005:
                     log.info(
-                        "Layer %r has no data on %.1f%% of the area. There it takes each unit's mean.",
+                        "Layer %r has no data on %.1f%% of the area, filled with unit means.",
                         layer.name,
                         100 * share,
                     )
