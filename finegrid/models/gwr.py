@@ -24,7 +24,7 @@ FEWEST_UNITS = 8
 MOST_MGWR_UNITS = 1000  # it holds a units x units smoother per term
 _NEW_VARIANCE = 0.02  # the share of a covariate's variance that earlier ones must leave unexplained
 _WORST_CONDITION = 1e8
-_SEARCH_ROUNDS, _MOST_SWEEPS = 3, 1000
+_SEARCH_SWEEPS, _MOST_SWEEPS = 3, 1000
 
 
 class GWR(LocalModel):
@@ -239,18 +239,18 @@ def _search(data: Observations, X: Floats, y: Floats, narrowest: Kernel) -> Kern
 
 
 def _search_each_term(data: Observations, narrowest: Kernel) -> list[Kernel]:
-    """Alternate between the terms' bandwidths and the fit, starting from the global one."""
-    parts = data.global_fit[:, None] * data.design
-    partial = data.response - parts.sum(axis=0) + parts
-    kernels: list[Kernel] = []
-    for _ in range(_SEARCH_ROUNDS):
-        previous = kernels
-        if previous:
-            partial = _backfit(data, previous)
-        kernels = [
-            _search(data, x[:, None], y, narrowest)
-            for x, y in zip(data.design, partial, strict=True)
-        ]
+    """The first sweeps of mgwr's multiscale search, which would take minutes to converge."""
+    shared = _search(data, data.design.T, data.response, narrowest)
+    start = _mgwr_model(data, data.design.T, data.response, shared).fit(lite=True)
+    parts = start.params.T * data.design
+    kernels = [shared] * data.terms
+    for _ in range(_SEARCH_SWEEPS):
+        previous = kernels.copy()
+        for term, x in enumerate(data.design[:, :, None]):
+            partial = data.response - parts.sum(axis=0) + parts[term]
+            kernels[term] = _search(data, x, partial, narrowest)
+            fit = _mgwr_model(data, x, partial, kernels[term]).fit(lite=True)
+            parts[term] = fit.predy.ravel()
         if kernels == previous:
             break
     return kernels

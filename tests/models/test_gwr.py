@@ -69,7 +69,7 @@ def test_mgwr_equals_the_package_on_georgia(georgia):
     intercept = found[:, 0] + found[:, 1:] @ X.mean(axis=0)
     np.testing.assert_allclose(intercept, selector.params[:, 0], atol=1e-3)
     chosen = MGWR(kernel="bisquare").fit(georgia).tables()["bandwidth"]["neighbours"]
-    np.testing.assert_allclose(chosen, bandwidths, rtol=0.15)
+    np.testing.assert_array_equal(chosen, bandwidths)
 
 
 @pytest.mark.parametrize("name", ["gwr", pytest.param("mgwr", marks=pytest.mark.slow)])

@@ -17,7 +17,7 @@ from finegrid.models.gtwr.regression import LocalRegression, corrected_aic
 logger = logging.getLogger(__name__)
 
 CRITERIA = ("units", "aicc")
-_SCORED_SITES, _SCORED_STEPS, _SCORED_SCATTERED_ROWS = 1000, 24, 2000
+_SCORED_SITES, _SCORED_PANEL_ROWS, _SCORED_SCATTERED_ROWS = 1000, 6000, 2000
 _TICKS = 256  # each parameter's range is cut into this many steps, evenly in its logarithm
 
 
@@ -129,7 +129,8 @@ def _scored_rows(places: Places, factorised: bool, seed: int) -> np.ndarray:
     if not factorised:
         return np.sort(rng.permutation(len(places))[:_SCORED_SCATTERED_ROWS])
     rows = np.flatnonzero(rng.permutation(len(places.xy))[places.site] < _SCORED_SITES)
-    steps = rng.permutation(np.unique(places.step[rows]))[:_SCORED_STEPS]
+    most_steps = _SCORED_PANEL_ROWS // min(len(places.xy), _SCORED_SITES)
+    steps = rng.permutation(np.unique(places.step[rows]))[:most_steps]
     return rows[np.isin(places.step[rows], steps)]
 
 
