@@ -1,15 +1,18 @@
 """What the models that regress unit densities on unit means have in common."""
 
 from abc import abstractmethod
-from typing import Literal, Protocol, Self
+from numbers import Integral
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
+import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.cells import Cells
-from finegrid.core.errors import NotApplicable, require_choice
+from finegrid.core.errors import InputError, NotApplicable, require_choice
 from finegrid.core.region import Region
 from finegrid.models.base import Model, nearest_observed_step, scale_to_totals
+from finegrid.models.features import Features, LayerValues
 
 Response = Literal["linear", "log"]
 
@@ -32,17 +35,25 @@ class UnitRegression(Model):
     def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Regressor:
         """Fit rows of covariates to responses. `unit` tells which rows to hold out together."""
 
+    def tune(self, X: Floats, y: Floats, unit: Ints) -> None:
+        """Choose settings once for all time steps: on the pooled rows, or on units' averages."""
+
+    def features(self, region: Region) -> Features:
+        if not region.layers:
+            raise NotApplicable("This model needs at least one covariate. Add one, or use area.")
+        return LayerValues(region.layers)
+
     def time_columns(self, region: Region) -> Floats:
         """(time steps, columns) that tell a pooled fit the time."""
         return region.times.positions[:, None]
 
     def fit(self, region: Region) -> Self:
         require_choice("response", self.response, ("linear", "log"))
-        if not region.layers:
-            raise NotApplicable("This model needs at least one covariate. Add one, or use area.")
-        self.layers_ = region.layers
+        require_choice("value of pooled", self.pooled, (False, True))
+        self.features_ = self.features(region)
+        self.layers_ = self.features_.layers
         self.step_ = nearest_observed_step(region)
-        density = region.density
+        density, panel = region.density, self.features_.of_units(region)
         # Keeps empty units in a log fit, at a density well below most others.
         positive = density[density > 0]
         self.offset_ = float(np.quantile(positive, 0.05)) if len(positive) else 1.0
@@ -52,34 +63,49 @@ class UnitRegression(Model):
         if self.pooled:
             self.time_ = self.time_columns(region)
             unit, step = np.nonzero(known)
-            X = np.hstack([region.panel[unit, step], self.time_[step]])
+            X = np.hstack([panel[unit, step], self.time_[step]])
+            self.tune(X, y[known], unit)
             regressor = self.fit_regressor(X, y[known], unit)
             self.regressors_ = dict.fromkeys(self.step_.tolist(), regressor)
         else:
+            unit = np.flatnonzero(known.any(axis=1))
+            self.tune(panel.mean(axis=1)[unit], np.nanmean(y[unit], axis=1), unit)
             self.regressors_ = {}
             for step in np.unique(self.step_).tolist():
                 unit = np.flatnonzero(known[:, step])
-                X = region.panel[unit, step]
-                self.regressors_[step] = self.fit_regressor(X, y[unit, step], unit)
+                self.regressors_[step] = self.fit_regressor(panel[unit, step], y[unit, step], unit)
         self.scale_ = scale_to_totals(self._weights, region)
         return self
 
     def predict(self, cells: Cells) -> Floats:
-        return self._weights(cells) * self.scale_
+        weights = self._weights(cells)
+        weights *= self.scale_
+        return weights
 
     def _weights(self, cells: Cells) -> Floats:
-        X = cells.matrix(0, self.layers_)
-        if self.pooled:
-            X = np.vstack([X.T, np.empty((self.time_.shape[1], len(cells)), np.float32)]).T
-        y = np.empty((len(cells.times), len(cells)))
-        for step, fitted in enumerate(self.step_):
-            for index, layer in enumerate(self.layers_):
-                if layer.timed and step:
-                    X[:, index] = cells.column(layer, step)
+        weights = np.empty((len(cells.times), len(cells)))
+        for step, (X, row) in enumerate(self.features_.of_cells(cells)):
+            fitted = self.step_[step]
             if self.pooled:
-                X[:, len(self.layers_) :] = self.time_[fitted]
-            y[step] = self.regressors_[fitted].predict(X)
-        if self.response == "log":
-            # Cells range far wider than unit means, and an exponential would run away on them.
-            y = np.exp(np.minimum(y, self.ceiling_ + np.log(3))) - self.offset_
-        return np.maximum(y, 0).T
+                time = np.repeat(self.time_[fitted, :, None].astype(np.float32), len(X), axis=1)
+                X = np.vstack([X.T, time]).T
+            y = self.regressors_[fitted].predict(X)
+            if self.response == "log":
+                # Cells range far wider than unit means, and an exponential would run away on them.
+                y = np.exp(np.minimum(y, self.ceiling_ + np.log(3))) - self.offset_
+            weights[step] = np.maximum(y, 0)[row]
+        return weights.T
+
+
+def importance_table(model: Any) -> pd.DataFrame:
+    """Each feature's share of a tree model's drop in squared error, averaged over time steps."""
+    table = model.features_.describe()
+    if model.pooled:
+        table = pd.concat([table, pd.DataFrame({"layer": ["(time)"]})], ignore_index=True)
+    shares = [trees.importance for trees in model.regressors_.values()]
+    return table.assign(importance=np.mean(shares, axis=0))
+
+
+def require_count(what: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")

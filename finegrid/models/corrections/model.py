@@ -1,0 +1,159 @@
+"""A model with corrected weights."""
+
+import logging
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from finegrid.core.arrays import Floats
+from finegrid.core.blocks import HALO
+from finegrid.core.cells import Cells
+from finegrid.core.errors import InputError, NotApplicable, listing, require_choice
+from finegrid.core.layers import Layer
+from finegrid.core.region import Region
+from finegrid.models.base import Model, scale_to_totals
+from finegrid.models.corrections.steps import (
+    BuildingConstraint,
+    GaussianFilter,
+    RankTransposition,
+    Weights,
+)
+
+log = logging.getLogger(__name__)
+CORRECTIONS = ("buildings", "activity", "filter")
+
+
+def with_role(region: Region, *roles: str) -> tuple[Layer, ...]:
+    """The layers of the first of these roles that any layer has."""
+    found = (tuple(layer for layer in region.layers if layer.role == role) for role in roles)
+    return next(filter(None, found), ())
+
+
+def building_layers(region: Region) -> tuple[Layer, ...]:
+    return with_role(region, "footprint", "floor_area")
+
+
+class Corrected(Model):
+    """Any model, with its weights corrected and then scaled to the training units' total.
+
+    Parameters
+    ----------
+    corrections
+        Any of "buildings", "activity" and "filter", applied in the order given. By default,
+        all those whose data is present.
+    theta, gamma
+        The exponent and the factor of the constraint by buildings.
+    hours
+        Rank cells by their activity from a first hour through a last one, which may cross
+        midnight. By default each time step has its own activity.
+    filter_width
+        The full width of the Gaussian template, in metres.
+    filter_units
+        Filter only in the units of these ids.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        corrections: Sequence[str] | None = None,
+        *,
+        theta: float = 0.5,
+        gamma: float = 3.0,
+        hours: Sequence[float] | None = None,
+        filter_width: float = 600.0,
+        filter_units: Sequence[str] | None = None,
+    ) -> None:
+        self.model = model
+        self.corrections = corrections
+        self.theta = theta
+        self.gamma = gamma
+        self.hours = hours
+        self.filter_width = filter_width
+        self.filter_units = filter_units
+
+    def fit(self, region: Region) -> Self:
+        self._check_parameters(region)
+        obstacles = self.obstacles(region)
+        for name in self.corrections or ():
+            if name in obstacles and name != "filter":
+                raise NotApplicable(f"The correction {name!r} cannot be made: {obstacles[name]}.")
+        self.model_ = self.fit_model(region)
+        wanted = CORRECTIONS if self.corrections is None else self.corrections
+        self.applied_ = [name for name in wanted if name not in obstacles]
+        self.skipped_ = {name: obstacles[name] for name in wanted if name in obstacles}
+        self.weights_: Weights = self.model_.predict
+        for name in self.applied_:
+            self.weights_ = self._learn(name, self.weights_, region)
+        self.scale_ = scale_to_totals(self.weights_, region) if self.applied_ else np.ones(1)
+        return self
+
+    def predict(self, cells: Cells) -> Floats:
+        return self.weights_(cells) * self.scale_
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        rows = [(name, True, "") for name in self.applied_]
+        rows += [(name, False, reason) for name, reason in self.skipped_.items()]
+        table = pd.DataFrame(rows, columns=["correction", "applied", "reason"])
+        return self.model_.tables() | {"corrections": table}
+
+    def fit_model(self, region: Region) -> Model:
+        return clone(self.model).fit(region)
+
+    def sites(self, region: Region) -> tuple[Layer, ...]:
+        """The layers that make a cell occupied, rather than empty."""
+        return with_role(region, "poi")
+
+    def obstacles(self, region: Region) -> dict[str, str]:
+        """Why some corrections cannot be made here."""
+        reasons = {}
+        if not building_layers(region):
+            reasons["buildings"] = "no covariate is of the kind buildings"
+        if not with_role(region, "activity"):
+            reasons["activity"] = "no covariate is of the kind activity"
+        if self.filter_width < 3 * min(region.grid.cell_size) * (1 - 1e-6):
+            reasons["filter"] = f"{self.filter_width:g} m is under three cells"
+        return reasons
+
+    def _learn(self, name: str, weights: Weights, region: Region) -> Weights:
+        sites = self.sites(region)
+        if name == "buildings":
+            buildings = building_layers(region)
+            return BuildingConstraint.learn(
+                weights, region, sites, buildings, self.theta, self.gamma
+            )
+        if name == "activity":
+            activity, window = with_role(region, "activity"), None
+            if self.hours is not None and any(layer.timed for layer in activity):
+                window = region.times.within((self.hours[0], self.hours[1]))
+                if not window.any():
+                    raise InputError(f"hours = {list(self.hours)} holds no time step. Widen it.")
+            return RankTransposition.learn(weights, region, sites, activity, window)
+        if self.filter_width / 2 >= (HALO + 1) * min(region.grid.cell_size):
+            log.warning("The filter is cut off %d cells from its centre.", HALO)
+        chosen = None if self.filter_units is None else tuple(map(str, self.filter_units))
+        return GaussianFilter(weights, self.filter_width, chosen)
+
+    def _check_parameters(self, region: Region) -> None:
+        for name in ("corrections", "hours", "filter_units"):
+            if (value := getattr(self, name)) is not None and np.ndim(value) != 1:
+                raise InputError(f"{name} must be a list, not {value!r}.")
+        for name in self.corrections or ():
+            require_choice("correction", name, CORRECTIONS)
+        for name in ("theta", "gamma", "filter_width"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise InputError(f"{name} must be a positive number, not {value!r}.")
+        if self.hours is not None and not (
+            len(self.hours) == 2
+            and all(isinstance(hour, Real) and 0 <= float(hour) <= 24 for hour in self.hours)
+        ):
+            raise InputError(f"hours must be a first and a last hour, as [23, 2]: {self.hours!r}.")
+        if self.filter_units is not None and (
+            strangers := sorted(set(map(str, self.filter_units)) - set(region.survey.ids))
+        ):
+            raise InputError(f"filter_units names {listing(strangers)}, which are not unit ids.")

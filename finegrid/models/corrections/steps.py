@@ -1,0 +1,167 @@
+"""The corrections. Each wraps a function that gives weights, and is one itself.
+
+They are equations 3 to 5 of "Population spatialization with pixel-level attribute grading by
+considering scale mismatch issue in regression modeling". A cell is occupied if it holds
+anything of the layers `sites`, which are POIs there.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from finegrid.core.arrays import Bools, Floats, ratio
+from finegrid.core.cells import Cells
+from finegrid.core.layers import Layer
+from finegrid.core.region import Region
+from finegrid.models.corrections.smoothing import smooth_weights
+
+Weights = Callable[[Cells], Floats]
+Layers = tuple[Layer, ...]
+# Mean weights and ranks are exact up to this many cells, and from a weighted sample beyond.
+SAMPLE = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class BuildingConstraint:
+    """Empty cells get their mean weight x gamma x (built area / the largest) ** theta."""
+
+    weights: Weights
+    sites: Layers
+    buildings: Layers
+    theta: float
+    largest: float
+    top_weight: Floats
+
+    @classmethod
+    def learn(
+        cls,
+        weights: Weights,
+        region: Region,
+        sites: Layers,
+        buildings: Layers,
+        theta: float,
+        gamma: float,
+    ) -> Self:
+        largest = max(region.map_blocks(partial(_largest_built, sites, buildings)))
+        cells = region.sample(SAMPLE).cells()
+        area = cells.area * ~_occupied(cells, sites)
+        mean = ratio(area @ weights(cells), area.sum())
+        return cls(weights, sites, buildings, theta, largest, gamma * mean)
+
+    def __call__(self, cells: Cells) -> Floats:
+        built = _total(cells, self.buildings).clip(0, self.largest) / (self.largest or 1.0)
+        corrected = np.outer(self.top_weight, built**self.theta).T
+        if (occupied := _occupied(cells, self.sites)).any():
+            corrected[occupied] = self.weights(cells.take(occupied))
+        return corrected
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Sorted values, and the share of the area that lies before each of them and after the last."""
+
+    values: Floats
+    edges: Floats
+
+    @classmethod
+    def of(cls, values: Floats, area: Floats) -> Self:
+        order = np.lexsort((area, values.astype(np.float32)))
+        return cls(
+            values[order].astype(np.float32), np.append(0, area[order].cumsum()) / area.sum()
+        )
+
+    def rank(self, values: Floats) -> Floats:
+        """From 0 to 1. Tied values get their mean rank."""
+        values = values.astype(np.float32)
+        first, last = self.values.searchsorted(values), self.values.searchsorted(values, "right")
+        return (self.edges[first] + self.edges[last]) / 2
+
+    def value(self, rank: Floats) -> Floats:
+        return np.interp(rank, (self.edges[:-1] + self.edges[1:]) / 2, self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class RankTransposition:
+    """Occupied cells get the weight halfway between their ranks by weight and by activity.
+
+    With no `sites`, that is every cell. `window` marks the time steps whose activity counts.
+    """
+
+    weights: Weights
+    sites: Layers
+    activity: Layers
+    window: Bools | None
+    rankings: list[tuple[Ranking, Ranking]]
+
+    @classmethod
+    def learn(
+        cls, weights: Weights, region: Region, sites: Layers, activity: Layers, window: Bools | None
+    ) -> Self:
+        step = cls(weights, sites, activity, window, [])
+        cells = region.sample(SAMPLE).cells()
+        cells = cells.take(step._ranked(cells) & (cells.area > 0))
+        if len(cells):
+            for weight, active in zip(weights(cells).T, step._activity(cells), strict=True):
+                step.rankings.append(
+                    (Ranking.of(weight, cells.area), Ranking.of(active, cells.area))
+                )
+        return step
+
+    def __call__(self, cells: Cells) -> Floats:
+        weights, ranked = np.array(self.weights(cells), float), np.flatnonzero(self._ranked(cells))
+        activity = self._activity(cells.take(ranked))
+        for step, (by_weight, by_activity) in enumerate(self.rankings):
+            rank = by_weight.rank(weights[ranked, step]) + by_activity.rank(activity[step])
+            weights[ranked, step] = by_weight.value(rank / 2)
+        return weights
+
+    def _ranked(self, cells: Cells) -> Bools:
+        return _occupied(cells, self.sites) if self.sites else np.ones(len(cells), bool)
+
+    def _activity(self, cells: Cells) -> Floats:
+        """(time steps, cells)."""
+        steps = len(cells.times)
+        activity = np.array([_total(cells, self.activity, step) for step in range(steps)])
+        if self.window is not None:
+            activity[:] = activity[self.window].sum(axis=0)
+        return activity
+
+
+@dataclass(frozen=True, eq=False)
+class GaussianFilter:
+    """Weights averaged over a template `width` metres wide, everywhere or in some units."""
+
+    weights: Weights
+    width: float
+    units: tuple[str, ...] | None = None
+
+    def __call__(self, cells: Cells) -> Floats:
+        # A sample has no neighbours. It serves for sums, which the filter hardly moves.
+        if cells.block.is_sample or not len(cells):
+            return self.weights(cells)
+        if self.units is None:
+            return smooth_weights(self.weights, cells, self.width)
+        weights = np.array(self.weights(cells), float)
+        if (chosen := np.isin(cells.study_ids, self.units)[cells.block.unit[cells.rows]]).any():
+            weights[chosen] = smooth_weights(self.weights, cells.take(chosen), self.width)
+        return weights
+
+
+def _total(cells: Cells, layers: Layers, step: int = 0) -> Floats:
+    return sum((cells.column(layer, step) for layer in layers), np.zeros(len(cells)))
+
+
+def _occupied(cells: Cells, sites: Layers) -> Bools:
+    occupied = np.zeros(len(cells), bool)
+    for layer in sites:
+        for step in range(len(cells.times) if layer.timed else 1):
+            occupied |= cells.column(layer, step) > 0
+    return occupied
+
+
+def _largest_built(sites: Layers, buildings: Layers, cells: Cells) -> float:
+    empty = ~_occupied(cells, sites) & (cells.area > 0)
+    return float(_total(cells, buildings).max(initial=0, where=empty))

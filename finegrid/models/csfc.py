@@ -1,0 +1,141 @@
+"""Cross-scale feature construction: a forest on graded cells, and corrections of its weights.
+
+From "Population spatialization with pixel-level attribute grading by considering scale mismatch
+issue in regression modeling".
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from finegrid.core.errors import InputError, NotApplicable, require_choice
+from finegrid.core.folds import random_folds
+from finegrid.core.layers import Layer
+from finegrid.core.region import Region
+from finegrid.models.corrections.model import Corrected, building_layers, with_role
+from finegrid.models.features import Features, LayerValues
+from finegrid.models.forest import RandomForest
+from finegrid.models.grades import Grades
+from finegrid.models.regression import require_count
+
+FOREST_SETTINGS = {"max_features": "sqrt", "min_samples_leaf": 1}
+CANDIDATE_LEVELS = range(2, 9)
+MOST_LEVELS = 50
+INNER_FOLDS = 5
+
+
+class CSFC(Corrected):
+    """A forest of unit densities on the shares of cells in each grade of each POI type.
+
+    The parameters from `corrections` on are those of `Corrected`.
+
+    Parameters
+    ----------
+    levels
+        Grades per layer, the empty cells' included. A list of them, or "cv" for 2 to 8, is
+        chosen from by cross-validation.
+    features
+        `densities` feeds the forest the layers ungraded (the paper's TFC).
+    ancillary
+        `covariates` feeds it buildings and activity too, in place of their corrections (IVM).
+    """
+
+    def __init__(
+        self,
+        *,
+        levels: int | Sequence[int] | Literal["cv"] = 5,
+        trees: int = 250,
+        features: Literal["grades", "densities"] = "grades",
+        ancillary: Literal["corrections", "covariates"] = "corrections",
+        corrections: Sequence[str] | None = None,
+        theta: float = 0.5,
+        gamma: float = 3.0,
+        hours: Sequence[float] | None = None,
+        filter_width: float = 600.0,
+        filter_units: Sequence[str] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.levels = levels
+        self.trees = trees
+        self.features = features
+        self.ancillary = ancillary
+        self.corrections = corrections
+        self.theta = theta
+        self.gamma = gamma
+        self.hours = hours
+        self.filter_width = filter_width
+        self.filter_units = filter_units
+        self.seed = seed
+
+    def sites(self, region: Region) -> tuple[Layer, ...]:
+        amounts = tuple(layer for layer in region.layers if layer.nature == "amount")
+        if not (sites := with_role(region, "poi") or amounts):
+            raise NotApplicable(
+                "csfc grades POIs or other amounts, and none of these covariates is one. "
+                "Add POIs, buildings, roads or activity."
+            )
+        return sites
+
+    def obstacles(self, region: Region) -> dict[str, str]:
+        require_choice("ancillary", self.ancillary, ("corrections", "covariates"))
+        taken = ("buildings", "activity") if self.ancillary == "covariates" else ()
+        return dict.fromkeys(taken, "its data enters as covariates") | super().obstacles(region)
+
+    def fit_model(self, region: Region) -> RandomForest:
+        require_choice("features", self.features, ("grades", "densities"))
+        candidates = self._candidate_levels()
+        errors = np.full(len(candidates), np.nan)
+        if len(candidates) > 1 and self.features == "grades":
+            errors = np.array([self._held_out_rmse(region.sample(), each) for each in candidates])
+        self.levels_ = candidates[np.argmin(errors)]
+        self.choice_ = pd.DataFrame({"levels": candidates, "held_out_rmse": errors})
+        return self._fit_forest(region, self.levels_)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = super().tables()
+        del tables["tuning"]
+        if self.choice_.held_out_rmse.notna().any():
+            tables["levels"] = self.choice_.assign(chosen=self.choice_.levels == self.levels_)
+        return tables
+
+    def _candidate_levels(self) -> list[int]:
+        given = CANDIDATE_LEVELS if str(self.levels) == "cv" else self.levels
+        candidates = np.ravel(given).tolist()
+        for levels in candidates or [given]:
+            require_count('levels, unless it is "cv",', levels, least=2)
+            if levels > MOST_LEVELS:
+                raise InputError(f"levels must be at most {MOST_LEVELS}, not {levels}.")
+        return candidates
+
+    def _fit_forest(self, region: Region, levels: int) -> RandomForest:
+        sites, plain = self.sites(region), []
+        if self.ancillary == "covariates":
+            ancillary = *building_layers(region), *with_role(region, "activity")
+            plain = [layer for layer in ancillary if layer not in sites]
+        features = (
+            Grades.learn(region, sites, levels, plain)
+            if self.features == "grades"
+            else LayerValues((*sites, *plain))
+        )
+        return _FeatureForest(features, self.trees, self.seed).fit(region)
+
+    def _held_out_rmse(self, region: Region, levels: int) -> float:
+        """Of unit counts summed from cells, since grades are there to bridge the two scales."""
+        predicted = np.empty(region.counts.shape)
+        for fold in random_folds(len(region), min(INNER_FOLDS, len(region)), seed=self.seed):
+            forest = self._fit_forest(region.subset(fold.train), levels)
+            predicted[fold.test] = region.subset(fold.test).integrate(forest.predict)
+        return float(np.sqrt(np.nanmean((predicted - region.counts) ** 2)))
+
+
+class _FeatureForest(RandomForest):
+    """The paper's forest, on given features."""
+
+    def __init__(self, given: Features, trees: int, seed: int) -> None:
+        super().__init__(trees=trees, grid=FOREST_SETTINGS, response="linear", seed=seed)
+        self.given = given
+
+    def features(self, region: Region) -> Features:
+        return self.given

@@ -1,0 +1,108 @@
+"""The random forest."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from finegrid.core.arrays import Floats, Ints
+from finegrid.core.errors import InputError, require_choice
+from finegrid.models.regression import Response, UnitRegression, importance_table, require_count
+from finegrid.models.trees import Ensemble, Forest, grow_forest
+
+GRID: dict[str, Sequence[Any]] = {"max_features": (1 / 3, 2 / 3), "min_samples_leaf": (1, 3, 5)}
+# Settings are compared on forests of at most this many trees and about this many rows.
+TUNING_TREES, TUNING_ROWS = 100, 2000
+# Leaves grow with the rows beyond this many, which bounds a forest's size and prediction time.
+FULLY_GROWN_ROWS = 1000
+
+
+class RandomForest(UnitRegression):
+    """A random forest of unit densities on unit means, tuned on its out-of-bag error.
+
+    Parameters
+    ----------
+    trees
+        The number of trees.
+    grid
+        Lists of `max_features` (a share, a whole number or "sqrt") and of `min_samples_leaf` to
+        choose from. A single value fixes that setting.
+    pooled
+        Fit one forest to all time steps, drawing whole units into each tree.
+    response
+        Fit the density (`linear`) or its logarithm (`log`).
+    """
+
+    def __init__(
+        self,
+        *,
+        trees: int = 250,
+        grid: Mapping[str, Any] | None = None,
+        pooled: bool = False,
+        response: Response = "log",
+        seed: int = 0,
+    ) -> None:
+        self.trees = trees
+        self.grid = grid
+        self.pooled = pooled
+        self.response = response
+        self.seed = seed
+
+    def tune(self, X: Floats, y: Floats, unit: Ints) -> None:
+        require_count("trees", self.trees)
+        settings = self._settings(*X.shape)
+        errors = np.full(len(settings), np.nan)
+        if len(settings) > 1:
+            units = np.random.default_rng(self.seed).permutation(np.unique(unit))
+            kept = np.isin(unit, units[: max(len(units) * TUNING_ROWS // len(y), 20)])
+            X, y, unit = X[kept], y[kept], unit[kept]
+            for index, (features, leaf) in enumerate(settings):
+                leaf = math.ceil(leaf * kept.mean())
+                forest = self._grow(X, y, unit, min(self.trees, TUNING_TREES), features, leaf)
+                missed = (forest.out_of_bag - y)[np.isfinite(forest.out_of_bag)]
+                errors[index] = np.sqrt(np.mean(missed**2)) if len(missed) else np.nan
+        best = np.argmin(np.nan_to_num(errors))
+        self.settings_ = settings[best]
+        self.tuning_ = pd.DataFrame(settings, columns=list(GRID)).assign(
+            out_of_bag_rmse=errors, chosen=np.arange(len(settings)) == best
+        )
+
+    def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Ensemble:
+        return self._grow(X, y, unit, self.trees, *self.settings_).ensemble
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"gini_importance": importance_table(self), "tuning": self.tuning_}
+
+    def _grow(
+        self, X: Floats, y: Floats, unit: Ints, trees: int, features: int, leaf: int
+    ) -> Forest:
+        return grow_forest(
+            X, y, trees=trees, split_features=features, leaf_size=leaf, groups=unit, seed=self.seed
+        )
+
+    def _settings(self, rows: int, features: int) -> list[tuple[int, int]]:
+        growth = max(rows / FULLY_GROWN_ROWS, 1)
+        grid = GRID | {"min_samples_leaf": [round(n * growth) for n in GRID["min_samples_leaf"]]}
+        if not isinstance(self.grid, Mapping | None):
+            raise InputError(f"grid must be a table with the keys {' and '.join(GRID)}.")
+        for key, values in (self.grid or {}).items():
+            require_choice("setting in grid", key, GRID)
+            grid[key] = list(values) if np.ndim(values) else [values]
+            if not grid[key]:
+                raise InputError(f"{key} in grid is empty. Give a value, or leave it out.")
+        for leaf in grid["min_samples_leaf"]:
+            require_count("min_samples_leaf", leaf)
+        per_split = {_features_per_split(each, features) for each in grid["max_features"]}
+        return sorted(product(per_split, set(grid["min_samples_leaf"])))
+
+
+def _features_per_split(setting: Any, features: int) -> int:
+    if setting == "sqrt":
+        return math.isqrt(features)
+    if isinstance(setting, float) and 0 < setting <= 1:
+        return max(int(setting * features), 1)
+    require_count('max_features, unless it is "sqrt" or a share up to 1.0,', setting)
+    return min(setting, features)

@@ -1,0 +1,106 @@
+"""Gradient-boosted trees, by XGBoost."""
+
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from finegrid.core.arrays import Floats, Ints
+from finegrid.core.errors import InputError
+from finegrid.models.regression import Response, UnitRegression, importance_table, require_count
+from finegrid.models.trees import Ensemble, from_xgboost
+
+STOPPING_SHARE = 0.1
+# Sorting every value is quicker than histograms up to about this many rows.
+EXACT_ROWS = 2000
+
+
+class XGBoost(UnitRegression):
+    """Boosted trees of unit densities on unit means, stopped early on a tenth of the units.
+
+    Parameters
+    ----------
+    rounds
+        The most trees to grow.
+    patience
+        Stop when this many trees in a row have not improved on the units set aside.
+    learning_rate, max_depth, subsample, min_child_weight
+        As in XGBoost.
+    pooled
+        Fit one booster to all time steps.
+    response
+        Fit the density (`linear`) or its logarithm (`log`).
+    """
+
+    def __init__(
+        self,
+        *,
+        rounds: int = 300,
+        patience: int = 10,
+        learning_rate: float = 0.15,
+        max_depth: int = 4,
+        subsample: float = 0.7,
+        min_child_weight: int = 2,
+        pooled: bool = False,
+        response: Response = "log",
+        seed: int = 0,
+    ) -> None:
+        self.rounds = rounds
+        self.patience = patience
+        self.learning_rate = learning_rate
+        self.max_depth = max_depth
+        self.subsample = subsample
+        self.min_child_weight = min_child_weight
+        self.pooled = pooled
+        self.response = response
+        self.seed = seed
+
+    def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Ensemble:
+        import xgboost
+
+        self._check_parameters()
+        units = np.random.default_rng(self.seed).permutation(np.unique(unit))
+        aside = np.isin(unit, units[: max(round(STOPPING_SHARE * len(units)), 1)])
+        fitted = ~aside if len(units) > 1 else aside
+        train = xgboost.DMatrix(X[fitted], y[fitted], nthread=1)
+        watched = xgboost.DMatrix(X[aside], y[aside], nthread=1)
+        settings = {
+            "eta": self.learning_rate,
+            "max_depth": self.max_depth,
+            "subsample": self.subsample,
+            "min_child_weight": self.min_child_weight,
+            "tree_method": "exact" if len(y) <= EXACT_ROWS else "hist",
+            "base_score": float(y[fitted].mean()),
+            "seed": self.seed,
+            "seed_per_iteration": True,
+            "nthread": 1,
+        }
+        booster = xgboost.Booster(settings, [train, watched])
+        least, best = np.inf, 0
+        for index in range(self.rounds):
+            booster.update(train, index)
+            error = float(booster.eval(watched).rpartition(":")[2])
+            if error < least:
+                least, best = error, index
+            elif index - best >= self.patience:
+                break
+        return from_xgboost(booster[: best + 1])
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        rounds = [
+            {"step": step, "trees": len(trees)}
+            for step, trees in self.regressors_.items()
+            if isinstance(trees, Ensemble)
+        ]
+        return {
+            "gini_importance": importance_table(self),
+            "early_stopping": pd.DataFrame(rounds[:1] if self.pooled else rounds),
+        }
+
+    def _check_parameters(self) -> None:
+        for name in ("rounds", "patience", "max_depth", "min_child_weight"):
+            require_count(name, getattr(self, name))
+        for name in ("learning_rate", "subsample"):
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and 0 < float(value) <= 1):
+                raise InputError(f"{name} must be above 0 and at most 1, not {value!r}.")
