@@ -1,0 +1,130 @@
+"""The latent field away from the sites: its posterior mean, and coherent draws of it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from finegrid.core.arrays import Floats
+from finegrid.models.bayes.kernels import autoregressive, autoregressive_paths, matern_frequencies
+from finegrid.models.bayes.posterior import Posterior, State
+from finegrid.models.bayes.space import Space
+
+WAVES = 128
+NODES_PER_RANGE = 16
+BATCH = 2048
+
+
+@dataclass(frozen=True)
+class Field:
+    """A surface per time step: kernels around the knots, plus plane waves if it is a draw.
+
+    The waves are a draw from the prior, and the kernels bend it through the data. Each draw has
+    frequencies of its own, so across draws the mean and covariance are exactly the posterior's.
+    """
+
+    range: float
+    weights: Floats
+    frequencies: Floats
+    phases: Floats
+    amplitudes: Floats
+
+    def waves(self, offsets: Floats) -> Floats:
+        """(steps, points), at offsets from the first knot."""
+        angles = self.frequencies @ offsets.T + self.phases[:, None]
+        return self.amplitudes @ np.cos(angles.astype(np.float32))
+
+
+def at_one_range(fields: Sequence[Field], space: Space, range_: float) -> list[Field]:
+    """Keep the values at the knots, but interpolate them all with one kernel, which is faster."""
+    values = np.empty((len(fields), *fields[0].weights.shape))
+    for own, members in _by_range(fields):
+        values[members] = [fields[k].weights for k in members] @ space.correlation(own)
+    weights = space.solve(values.reshape(-1, len(space.knots)), range_).reshape(values.shape)
+    return [replace(f, range=range_, weights=w) for f, w in zip(fields, weights, strict=True)]
+
+
+def evaluate(fields: Sequence[Field], space: Space, points: Floats) -> Floats:
+    """(fields, steps, points)."""
+    values = np.empty((len(fields), len(fields[0].weights), len(points)))
+    for start in range(0, len(points), BATCH):
+        batch = slice(start, start + BATCH)
+        for range_, members in _by_range(fields):
+            kernels = space.to_knots(points[batch], range_).T
+            for k in members:
+                waves = fields[k].waves(points[batch] - space.knots[0])
+                values[k, :, batch] = fields[k].weights @ kernels + waves
+    return values
+
+
+def _by_range(fields: Sequence[Field]) -> Iterator[tuple[float, list[int]]]:
+    for range_ in dict.fromkeys(field.range for field in fields):
+        yield range_, [k for k, field in enumerate(fields) if field.range == range_]
+
+
+def mean_field(posterior: Posterior, times: Floats) -> Field:
+    """The posterior mean, interpolated at the typical range."""
+    problem, none = posterior.problem, np.empty((len(times), 0))
+    parts = []
+    for state, weight in zip(posterior.states, posterior.weights, strict=True):
+        pull = posterior.covariance(state).solve(posterior.residual(state))
+        pull = autoregressive(times, problem.times, state.hyper.rho) @ pull
+        weights = weight * state.hyper.field_sd**2 * problem.space.gather(pull)
+        parts.append(Field(state.hyper.range, weights, np.empty((0, 2)), np.empty(0), none))
+    parts = at_one_range(parts, problem.space, posterior.typical.range)
+    return replace(parts[0], weights=np.sum([part.weights for part in parts], axis=0))
+
+
+def draw_field(
+    posterior: Posterior, state: State, times: Floats, rng: np.random.Generator
+) -> tuple[Field, Floats]:
+    """Draw the field given a state, and with it the sites' own terms as (steps, sites)."""
+    problem, space = posterior.problem, posterior.problem.space
+    covariance = posterior.covariance(state)
+    hyper = covariance.hyper
+    every, index = np.unique(np.concatenate([problem.times, times]), return_inverse=True)
+    seen, wanted = np.split(index, [len(problem.times)])
+    amplitudes = autoregressive_paths(every, hyper.rho, WAVES, rng)
+    amplitudes *= hyper.field_sd * np.sqrt(2 / WAVES)
+    frequencies = matern_frequencies(WAVES, hyper.range, space.smoothness, rng)
+    phases = rng.uniform(0, 2 * np.pi, WAVES)
+    prior = Field(hyper.range, np.empty(0), frequencies, phases, amplitudes[seen])
+    unit_sd = hyper.unit_sd * space.scales
+    own = unit_sd * autoregressive_paths(every, hyper.rho, len(space.sites), rng)
+    noise = hyper.nugget_sd * space.scales * rng.standard_normal(problem.y.shape)
+    simulated = space.spread(prior.waves(space.knots - space.knots[0])) + own[seen] + noise
+    pull = covariance.solve(posterior.residual(state) - simulated)
+    pull = autoregressive(times, problem.times, hyper.rho) @ pull
+    weights = hyper.field_sd**2 * space.gather(pull)
+    field = replace(prior, weights=weights, amplitudes=amplitudes[wanted])
+    return field, own[wanted] + unit_sd**2 * pull
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """Bilinear interpolation from those nodes of a fixed square lattice that some points need."""
+
+    nodes: Floats
+    weights: sparse.csr_array
+
+    @classmethod
+    def around(cls, points: Floats, spacing: float) -> Self:
+        corner, within = np.divmod(points / spacing, 1)
+        origin = corner.min(axis=0) if len(points) else np.zeros(2)
+        column, row = (corner - origin).astype(np.int64).T
+        width = column.max(initial=0) + 2
+        squares, square = np.unique(row * width + column, return_inverse=True)
+        numbers, index = np.unique(squares[:, None] + [0, 1, width, width + 1], return_inverse=True)
+        east, north = within.astype(np.float32).T
+        shares = [(1 - east) * (1 - north), east * (1 - north), (1 - east) * north, east * north]
+        entries = np.column_stack(shares).ravel(), index.reshape(-1, 4)[square].ravel()
+        starts = 4 * np.arange(len(points) + 1)
+        weights = sparse.csr_array((*entries, starts), shape=(len(points), len(numbers)))
+        nodes = (np.column_stack([numbers % width, numbers // width]) + origin) * spacing
+        return cls(nodes, weights)
+
+    def interpolate(self, values: Floats) -> Floats:
+        """From (steps, nodes) to (points, steps), in float32."""
+        return self.weights @ np.ascontiguousarray(values.T, np.float32)

@@ -1,0 +1,90 @@
+"""A linear model on a panel, with its coefficients integrated out."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from finegrid.core.arrays import Floats
+from finegrid.models.bayes.covariance import Covariance, Layout, times_matrix
+from finegrid.models.bayes.memo import Memo
+from finegrid.models.bayes.priors import Hyper, Hyperprior
+from finegrid.models.bayes.space import Space
+
+
+class Conditional(NamedTuple):
+    """The evidence for one setting of the hyperparameters, and the coefficients given it."""
+
+    log_evidence: float
+    mean: Floats
+    prior_sd: Floats
+    factor: Floats
+
+    def root(self) -> Floats:
+        """R with R R' the coefficients' covariance, as (columns, curves, columns x curves)."""
+        inverse = linalg.solve_triangular(self.factor, np.eye(len(self.factor)), lower=True)
+        return self.prior_sd[..., None] * inverse.T.reshape(*self.mean.shape, -1)
+
+    def draw(self, rng: np.random.Generator) -> Floats:
+        normal = rng.standard_normal(self.mean.size)
+        scatter = linalg.blas.dtrsv(self.factor, normal, lower=True, trans=1)
+        return self.mean + self.prior_sd * scatter.reshape(self.mean.shape)
+
+
+class Panel:
+    """`y[t, i] = sum over c of X[c, t, i] (coefficients[c] . curves[t]) + field + noise`.
+
+    The coefficients are (columns, curves), with normal priors around zero. NaN in `y` is a gap.
+    """
+
+    def __init__(
+        self, space: Space, times: Floats, X: Floats, y: Floats, curves: Floats, prior: Hyperprior
+    ) -> None:
+        observed = np.isfinite(y)
+        data = np.where(observed, np.concatenate([X, y[None]]), 0)
+        self.X, self.y, self.curves, self.prior = data[:-1], y, curves, prior
+        self.layout = Layout(space, times, observed, data)
+        self._projected = self.layout.project(data)
+        self._constant = observed.sum() * np.log(2 * np.pi)
+        self._in_space, self._rotated, self._products = Memo(3), Memo(3), Memo(64)
+
+    def covariance(self, hyper: Hyper) -> Covariance:
+        return Covariance(self.layout, hyper)
+
+    def residual(self, coefficients: Floats) -> Floats:
+        return self.y - np.einsum("cti,ct->ti", self.X, coefficients @ self.curves.T)
+
+    def given(self, hyper: Hyper) -> Conditional:
+        key = hyper._replace(coefficient_sd=0, drift_sd=0)
+        products, log_determinant = self._products.get(key, lambda: self._summarise(key))
+        prior_sd = self.prior.coefficient_sd(hyper, (len(self.X), self.curves.shape[1]))
+        sd = prior_sd.ravel()
+        precision = sd[:, None] * products[:-1, :-1] * sd + np.eye(len(sd))
+        factor = np.linalg.cholesky(precision)
+        half = linalg.blas.dtrsv(factor, sd * products[-1, :-1], lower=True)
+        mean = sd * linalg.blas.dtrsv(factor, half, lower=True, trans=1)
+        deviance = products[-1, -1] - half @ half + 2 * np.log(factor.diagonal()).sum()
+        log_evidence = -0.5 * (deviance + log_determinant + self._constant)
+        return Conditional(log_evidence, mean.reshape(prior_sd.shape), prior_sd, factor)
+
+    def along(self, X: Floats, curves: Floats, directions: Floats) -> Floats:
+        """The change in the mean for each of some changes (columns, curves, any) of coefficients."""
+        by_step = np.einsum("tk,ckd->tdc", curves, directions, optimize=True)
+        return (by_step @ X.transpose(1, 0, 2)).transpose(1, 0, 2)
+
+    def _summarise(self, hyper: Hyper) -> tuple[Floats, float]:
+        covariance = self.covariance(hyper)
+        rotated = self._rotated.get((hyper.range, hyper.rho), lambda: self._rotate(covariance))
+        return covariance.products(rotated), covariance.log_determinant
+
+    def _rotate(self, covariance: Covariance) -> Floats:
+        """Curves depend on time alone, so columns multiply only after the costly spatial turn."""
+        data = self._in_space.get(
+            covariance.hyper.range, lambda: times_matrix(self._projected, covariance.spatial)
+        )
+        turn = covariance.temporal.T
+        by_curve = (turn * self.curves.T[:, None, :]).reshape(-1, len(turn))
+        rotated = np.empty((len(self.X) * self.curves.shape[1] + 1, *data.shape[1:]))
+        np.matmul(by_curve, data[:-1], out=rotated[:-1].reshape(len(self.X), len(by_curve), -1))
+        rotated[-1] = turn @ data[-1]
+        return rotated

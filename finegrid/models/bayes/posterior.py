@@ -1,0 +1,222 @@
+"""What a fit gives, and the fast engine that gives it without a Markov chain."""
+
+import logging
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from finegrid.core.arrays import Floats
+from finegrid.models.bayes.covariance import Covariance
+from finegrid.models.bayes.integration import Points, adapt, find_mode, importance_sample
+from finegrid.models.bayes.leave_out import LeftOut, leave_sites_out, mix_left_out
+from finegrid.models.bayes.memo import Memo
+from finegrid.models.bayes.panel import Panel
+from finegrid.models.bayes.priors import Hyper
+from finegrid.models.bayes.problem import Problem
+
+log = logging.getLogger(__name__)
+
+# Predictions average over this many settings of the hyperparameters.
+POINTS = 48
+
+
+class State(NamedTuple):
+    """Everything but the field. `latent` stands in for a response that is not normal."""
+
+    hyper: Hyper
+    coefficients: Floats
+    latent: Floats | None = None
+
+
+class Draws(NamedTuple):
+    """Equally weighted states, chain after chain, and their hyperparameters by name."""
+
+    states: list[State]
+    hyper: dict[str, Floats]
+    chains: int
+
+    @property
+    def coefficients(self) -> Floats:
+        return np.array([state.coefficients for state in self.states])
+
+
+class Posterior(ABC):
+    """`states`, under `weights`, are few enough to average predictions over."""
+
+    problem: Problem
+    panel: Panel
+    states: list[State]
+    weights: Floats
+
+    @abstractmethod
+    def draws(self, size: int, seed: int) -> Draws:
+        """Draws for summaries of the parameters."""
+
+    @abstractmethod
+    def draw(self, rng: np.random.Generator) -> State:
+        """One draw to predict with."""
+
+    @abstractmethod
+    def residual(self, state: State) -> Floats:
+        """What is left for the field and the noise, as (steps, sites)."""
+
+    @abstractmethod
+    def log_likelihood(self, state: State) -> Floats:
+        """The log density of each site's values, given all else, for leaving it out."""
+
+    @abstractmethod
+    def diagnostics(self) -> dict[str, float]:
+        """How well the posterior was computed."""
+
+    def covariance(self, state: State) -> Covariance:
+        return self.panel.covariance(state.hyper)
+
+    def observe(self, signal: Floats, hyper: Hyper, rng: np.random.Generator) -> Floats:
+        """Simulate the response around all but its nugget."""
+        noise = hyper.nugget_sd * self.problem.space.scales
+        return signal + noise * rng.standard_normal(signal.shape)
+
+    @property
+    def coefficients(self) -> Floats:
+        """Their posterior mean."""
+        return np.tensordot(self.weights, [state.coefficients for state in self.states], 1)
+
+    @property
+    def typical(self) -> Hyper:
+        """The posterior median of each hyperparameter."""
+        values = np.array([state.hyper for state in self.states])
+        median = np.quantile(values, 0.5, axis=0, weights=self.weights, method="inverted_cdf")
+        return Hyper(*median.tolist())
+
+
+class FastPosterior(Posterior):
+    """Coefficients are integrated out exactly, and hyperparameters by importance sampling.
+
+    A mean that is not linear is first linearised at the joint mode, by Gauss-Newton steps.
+    """
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self.problem, self._draws = problem, Memo(1)
+        self._climb()
+        rng = np.random.default_rng(seed)
+        self.points = importance_sample(self._density, self.proposal, POINTS, rng)
+        if self.points.effective < POINTS / 4:
+            self.proposal = adapt(self.proposal, self.points)
+            self.points = importance_sample(self._density, self.proposal, POINTS, rng)
+        kept = self.points.weights > 1e-3 / POINTS
+        self.weights = self.points.weights[kept] / self.points.weights[kept].sum()
+        hypers = map(problem.prior.hyper, self.points.nodes[kept])
+        self.states = [State(hyper, self.panel.given(hyper).mean) for hyper in hypers]
+
+    def draws(self, size: int, seed: int) -> Draws:
+        return self._draws.get((size, seed), lambda: self._sample(size, seed))
+
+    def draw(self, rng: np.random.Generator) -> State:
+        hyper = self.states[rng.choice(len(self.states), p=self.weights)].hyper
+        return State(hyper, self.panel.given(hyper).draw(rng))
+
+    def residual(self, state: State) -> Floats:
+        return self.panel.residual(state.coefficients)
+
+    def log_likelihood(self, state: State) -> Floats:
+        return self._left_out(state.hyper).log_density
+
+    def left_out(self) -> LeftOut:
+        """Each site as the others predict it, in closed form."""
+        return mix_left_out([self._left_out(state.hyper) for state in self.states], self.weights)
+
+    def diagnostics(self) -> dict[str, float]:
+        return {"points": POINTS, "effective points": round(self.points.effective, 1)}
+
+    def _left_out(self, hyper: Hyper) -> LeftOut:
+        panel, given = self.panel, self.panel.given(hyper)
+        uncertain = panel.along(panel.X, panel.curves, given.root())
+        return leave_sites_out(panel.covariance(hyper), panel.residual(given.mean), uncertain)
+
+    def _density(self, scores: Floats) -> float:
+        try:
+            evidence = self.panel.given(self.problem.prior.hyper(scores)).log_evidence
+        except np.linalg.LinAlgError:
+            # Only settings far out in the tails are singular to working precision.
+            return -1e30
+        return evidence - scores @ scores / 2
+
+    def _climb(self) -> None:
+        """Alternate between the coefficients and the hyperparameters until both rest."""
+        problem = self.problem
+        coefficients = np.zeros(problem.shape)
+        scores = np.where(np.isin(problem.prior.names, ["range", "rho"]), 0.0, -0.5)
+        self.panel = problem.linearised(coefficients)
+        if not problem.mean.linear:
+            coefficients, _ = self._gauss_newton(coefficients, problem.prior.hyper(scores), 3)
+        for hold_range in True, False:
+            for _ in range(4):
+                self.proposal = find_mode(self._density, scores, hold_first=hold_range)
+                scores = self.proposal.centre
+                if problem.mean.linear:
+                    break
+                hyper = problem.prior.hyper(scores)
+                coefficients, gain = self._gauss_newton(coefficients, hyper, 8)
+                if gain < (10 if hold_range else 1):
+                    break
+            else:
+                self.proposal = find_mode(self._density, scores, hold_first=hold_range)
+
+    def _gauss_newton(self, start: Floats, hyper: Hyper, rounds: int) -> tuple[Floats, float]:
+        """Move the coefficients, and `panel` with them. Also give the fall in deviance."""
+        covariance = self.panel.covariance(hyper)
+        prior_sd = self.problem.prior.coefficient_sd(hyper, start.shape)
+
+        def deviance(coefficients: Floats) -> float:
+            residual = np.nan_to_num(self.problem.residual(coefficients))
+            misfit = np.vdot(residual, covariance.solve(residual))
+            return float(misfit + ((coefficients / prior_sd) ** 2).sum())
+
+        point = start
+        first = current = deviance(point)
+        for _ in range(rounds):
+            step = self.panel.given(hyper).mean - point
+            for length in 0.5 ** np.arange(8):
+                if (reached := deviance(point + length * step)) < current:
+                    break
+            else:
+                break
+            point, gain, current = point + length * step, current - reached, reached
+            self.panel = self.problem.linearised(point)
+            if gain < 0.2:
+                break
+        return point, first - current
+
+    def _sample(self, size: int, seed: int) -> Draws:
+        rng, prior = np.random.default_rng(seed), self.problem.prior
+        proposal, points = self.proposal, self.points
+        for _ in range(2):
+            if points.effective > 0.6 * len(points.weights):
+                break
+            proposal = adapt(proposal, points)
+            points = importance_sample(self._density, proposal, 4 * POINTS, rng)
+        coefficients = []
+
+        def density(scores: Floats) -> float:
+            # Draw the coefficients now, while their conditional is at hand.
+            height = self._density(scores)
+            usable = height > -1e30
+            coefficients.append(self.panel.given(prior.hyper(scores)).draw(rng) if usable else None)
+            return height
+
+        points = importance_sample(density, proposal, max(size, POINTS), rng)
+        _report_efficiency(points)
+        picks = points.resample(size, rng)
+        states = [State(prior.hyper(points.nodes[pick]), coefficients[pick]) for pick in picks]
+        return Draws(states, prior.values(points.scores[picks]), 1)
+
+
+def _report_efficiency(points: Points) -> None:
+    if points.effective < 0.05 * len(points.weights):
+        log.warning(
+            "The posterior of bayes has an awkward shape: %d draws are worth only %.0f independent "
+            'ones. Treat its parameter summaries as rough, or check them with engine = "pymc".',
+            len(points.weights),
+            points.effective,
+        )

@@ -1,0 +1,162 @@
+"""The statistical problem that both engines solve."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from finegrid.core.arrays import Floats
+from finegrid.core.errors import InputError, NotApplicable, require_choice
+from finegrid.models.bayes.kernels import SMOOTHNESS, Curves
+from finegrid.models.bayes.panel import Panel
+from finegrid.models.bayes.priors import Hyper, Hyperprior, Priors
+from finegrid.models.bayes.space import Space
+
+# Gaps are solved for exactly, at a cost that grows with the cube of their number.
+MOST_GAPS = 3000
+# Hyperparameters need at least this many sites to say anything.
+FEWEST_SITES = 3
+
+
+class Mean(Protocol):
+    """The mean response of every site, from coefficients per step as (columns, steps)."""
+
+    columns: int
+    linear: bool
+    # The intercept and the size of coefficient that would explain the response by themselves.
+    level: float
+    effect: float
+
+    def value(self, coefficients: Floats) -> Floats:
+        """(steps, sites)."""
+        ...
+
+    def slopes(self, coefficients: Floats) -> Floats:
+        """The derivatives of `value`, as (columns, steps, sites)."""
+        ...
+
+    def symbolic(self, coefficients: Any) -> Any:
+        """`value` for PyTensor."""
+        ...
+
+
+class LinearMean:
+    """Linear in X (columns, steps, sites), whose first column is the intercept's."""
+
+    linear = True
+
+    def __init__(self, X: Floats, y: Floats) -> None:
+        self.X, self.columns = X, len(X)
+        self.level, self.effect = float(np.nanmean(y)), spread_of(y)
+
+    def value(self, coefficients: Floats) -> Floats:
+        return (self.X * coefficients[:, :, None]).sum(axis=0)
+
+    def slopes(self, coefficients: Floats) -> Floats:
+        return self.X
+
+    def symbolic(self, coefficients: Any) -> Any:
+        return (coefficients[:, :, None] * self.X).sum(axis=0)
+
+
+def spread_of(y: Floats) -> float:
+    """The SD of a response, or 1 if it is constant."""
+    spread = float(np.nanstd(y))
+    return spread if spread > 1e-9 * np.nanmax(np.abs(y)) else 1.0
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The choices that shape the model, apart from its mean."""
+
+    smoothness: float
+    unit_term: bool
+    time_terms: int
+    priors: Priors | Mapping[str, Any] | None
+    knots: int | None
+
+    def __post_init__(self) -> None:
+        require_choice("smoothness", self.smoothness, SMOOTHNESS)
+        require_count("time_terms", self.time_terms, 0)
+        if self.knots is not None:
+            require_count("knots", self.knots, FEWEST_SITES)
+        Priors.of(self.priors)
+
+
+def require_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} = {value!r} must be a whole number, at least {least}.")
+
+
+class Problem:
+    """A response (steps, sites) with its mean, its covariance and their priors.
+
+    Every step and site has an observation. Coefficients are (columns, curves), and count from
+    the prior mean, which is zero but for the intercept's.
+    """
+
+    def __init__(
+        self,
+        sites: Floats,
+        times: Floats,
+        y: Floats,
+        mean: Mean,
+        scales: Floats,
+        structure: Structure,
+    ) -> None:
+        if len(sites) < FEWEST_SITES:
+            raise NotApplicable(
+                f"The Bayesian model needs values for at least {FEWEST_SITES} units, and has "
+                f"{len(sites)}. Use finer units, or area."
+            )
+        if (gaps := int(np.isnan(y).sum())) > MOST_GAPS:
+            raise NotApplicable(
+                f"{gaps:,} values are missing, and the Bayesian model takes {MOST_GAPS:,}. Leave "
+                "out the emptiest units or time steps, or fit a shorter period."
+            )
+        self.times, self.y, self.mean = times, y, mean
+        self.space = Space(sites, scales, structure.smoothness, structure.knots)
+        self.curves = Curves.over(times, structure.time_terms)
+        self.shape = mean.columns, 1 + self.curves.terms
+        absent = {
+            "rho": len(times) == 1,
+            "unit_sd": len(times) == 1 or not structure.unit_term,
+            "coefficient_sd": mean.columns == 1,
+            "drift_sd": mean.columns == 1 or not self.curves.terms,
+        }
+        names = [name for name in Hyper._fields if not absent.get(name)]
+        spread = spread_of(y)
+        priors = Priors.of(structure.priors)
+        priors = priors.completed(self.space.extent, spread, mean.effect, mean.level)
+        self.prior = Hyperprior(priors, names, spread)
+
+    @cached_property
+    def prior_mean(self) -> Floats:
+        mean = np.zeros(self.shape)
+        mean[0, 0] = self.prior.intercept_mean
+        return mean
+
+    def by_step(self, coefficients: Any, times: Floats | None = None) -> Any:
+        """The coefficients in full, as (columns, steps)."""
+        return (coefficients + self.prior_mean) @ self.curves(
+            self.times if times is None else times
+        ).T
+
+    def residual(self, coefficients: Floats) -> Floats:
+        return self.y - self.mean.value(self.by_step(coefficients))
+
+    def linearised(self, coefficients: Floats) -> Panel:
+        """The linear model that matches the mean and its slopes at these coefficients."""
+        curves = self.curves(self.times)
+        X = self.mean.slopes(self.by_step(coefficients))
+        y = self.residual(coefficients) + np.einsum("cti,ct->ti", X, coefficients @ curves.T)
+        return Panel(self.space, self.times, X, y, curves, self.prior)
+
+    def prior_draws(self, size: int, seed: int) -> tuple[Floats, dict[str, Floats]]:
+        """Coefficients as (draws, columns, curves), and hyperparameters by name."""
+        rng = np.random.default_rng(seed)
+        scores = rng.standard_normal((size, len(self.prior.names)))
+        sd = np.array([self.prior.coefficient_sd(self.prior.hyper(s), self.shape) for s in scores])
+        return sd * rng.standard_normal(sd.shape), self.prior.values(scores)

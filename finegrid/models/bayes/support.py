@@ -1,0 +1,189 @@
+"""How a density on cells relates to a count per unit."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from finegrid.core.arrays import Floats
+from finegrid.core.cells import Cells
+from finegrid.core.region import Region
+from finegrid.models.bayes.problem import LinearMean, Mean
+
+# The cells of a fit, times its time steps, stay near this number.
+SAMPLE_VALUES = 600_000
+# As a share of the mean count. It admits zeros, and keeps tiny units from steering the fit.
+OFFSET = 0.05
+# The density, as a share of the mean, at which softplus turns from exponential to linear.
+BEND = 0.25
+
+
+def softplus(values: Floats) -> Floats:
+    """log(1 + exp(values)), which keeps float32 and never overflows.
+
+    >>> softplus(np.array([-800.0, 0.0, 800.0])).round(3)
+    array([  0.   ,   0.693, 800.   ])
+    """
+    result = np.abs(values)
+    np.minimum(result, 60, out=result)
+    np.exp(np.negative(result, out=result), out=result)
+    np.log1p(result, out=result)
+    result += np.maximum(values, 0)
+    return result
+
+
+class Design:
+    """The standardised layers of some cells, after a column of ones."""
+
+    def __init__(self, cells: Cells, support: "Support", steps: np.ndarray) -> None:
+        self.timed = np.array([False, *(layer.timed for layer in support.layers)])
+        self.fixed = np.ones((len(cells), (~self.timed).sum()), np.float32)
+        self.moving = np.empty((self.timed.sum(), len(cells), len(steps)), np.float32)
+        fixed, moving = iter(self.fixed.T[1:]), iter(self.moving)
+        for layer, centre, sd in zip(support.layers, support.centre, support.sd, strict=True):
+            if layer.timed:
+                values = np.column_stack([cells.column(layer, step) for step in steps])
+                next(moving)[:] = (values - centre) / sd
+            else:
+                next(fixed)[:] = (cells.column(layer) - centre) / sd
+
+    def predictor(self, coefficients: Floats) -> Floats:
+        """(cells, steps), for coefficients (columns, steps)."""
+        coefficients = coefficients.astype(np.float32)
+        predictor = self.fixed @ coefficients[~self.timed]
+        for values, coefficient in zip(self.moving, coefficients[self.timed], strict=True):
+            predictor += values * coefficient
+        return predictor
+
+
+class Support(ABC):
+    """The response is `log(count + offset) - baseline`, as (steps, units)."""
+
+    centre: Floats
+    sd: Floats
+    offset: Floats
+    baseline: Floats
+
+    def __init__(self, region: Region) -> None:
+        self.layers = region.layers
+        self.steps = np.flatnonzero(np.isfinite(region.counts).any(axis=0))
+        self.counts = region.counts[:, self.steps].T
+        self.mean_density = float(np.nanmean(self.counts) / region.area.mean()) or 1.0
+
+    @property
+    def response(self) -> Floats:
+        return np.log(self.counts + self.offset) - self.baseline
+
+    def to_counts(self, response: Floats) -> Floats:
+        return np.maximum(np.exp(np.minimum(response + self.baseline, 100)) - self.offset, 0)
+
+    @abstractmethod
+    def mean(self, region: Region) -> Mean:
+        """The mean of the response."""
+
+    @abstractmethod
+    def density(self, predictor: Floats, field: Floats) -> Floats:
+        """Counts per km2 from the linear predictor and the field on cells."""
+
+    def _standardise(self, values: list[Floats], weights: Floats) -> None:
+        """Learn each layer's mean and SD from its values (steps, rows). A constant one is muted."""
+        centre, sd = np.zeros(len(values)), np.zeros(len(values))
+        weights = weights / weights.sum()
+        for index, rows in enumerate(values):
+            centre[index] = (rows @ weights).mean()
+            sd[index] = np.sqrt(((rows - centre[index]) ** 2 @ weights).mean())
+        self.centre, self.sd = centre, np.where(sd > 1e-6 * np.abs(centre), sd, np.inf)
+
+
+class UnitSupport(Support):
+    """The paper's form: log density is linear in unit means, and is then applied to cells."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        density = self.counts / region.area
+        # Only zeros call for an offset: half the lowest density that was seen.
+        lowest = np.min(density[density > 0], initial=2 * self.mean_density)
+        self.offset = region.area * (lowest / 2 if (density == 0).any() else 0)
+        self.baseline = np.log(region.area)
+        # The form explodes on extreme cells. This only keeps the numbers finite.
+        self.ceiling = float(np.nanmax(self.response) + np.log(1e4))
+        self._standardise(list(region.panel[:, self.steps].T), np.ones(len(region)))
+
+    def mean(self, region: Region) -> Mean:
+        X = ((region.panel[:, self.steps] - self.centre) / self.sd).T
+        return LinearMean(np.concatenate([np.ones((1, *self.counts.shape)), X]), self.response)
+
+    def density(self, predictor: Floats, field: Floats) -> Floats:
+        return np.exp(np.minimum(predictor + field, self.ceiling))
+
+
+class CellSupport(Support):
+    """Density is a softplus of each cell's layers, and is summed over the unit."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
+        self.offset = np.full(len(region), OFFSET * self.mean_density * region.area.mean())
+        self.baseline = np.zeros(len(region))
+        self.scale = BEND * self.mean_density
+        cells = self._sample(region)
+        values = [
+            np.array([cells.column(layer, s) for s in (self.steps if layer.timed else [0])], float)
+            for layer in self.layers
+        ]
+        self._standardise(values, cells.area)
+
+    def mean(self, region: Region) -> Mean:
+        cells = self._sample(region)
+        return SummedMean(cells, Design(cells, self, self.steps), self.scale, self.offset)
+
+    def density(self, predictor: Floats, field: Floats) -> Floats:
+        density = softplus(predictor)
+        density *= np.exp(field + np.float32(np.log(self.scale)))
+        return density
+
+    def _sample(self, region: Region) -> Cells:
+        return region.sample(int(np.clip(SAMPLE_VALUES / len(self.steps), 20_000, 200_000))).cells()
+
+
+class SummedMean:
+    """`log(offset + sum over the unit's cells of area x scale x softplus(predictor))`."""
+
+    linear = False
+    level = float(np.log(np.expm1(1 / BEND)))
+    effect = 1 / BEND
+
+    def __init__(self, cells: Cells, design: Design, scale: float, offset: Floats) -> None:
+        self.design, self.offset, self.columns = design, offset, len(design.timed)
+        self.unit, self.weight = cells.unit, (scale * cells.area).astype(np.float32)
+        self.starts = np.searchsorted(cells.unit, np.arange(len(offset) + 1))
+        entries = self.weight.astype(float), np.arange(len(cells)), self.starts
+        self.summing = sparse.csr_array(entries, shape=(len(offset), len(cells)))
+
+    def value(self, coefficients: Floats) -> Floats:
+        return np.log(
+            (self.summing @ softplus(self.design.predictor(coefficients))).T + self.offset
+        )
+
+    def slopes(self, coefficients: Floats) -> Floats:
+        design = self.design
+        density = softplus(design.predictor(coefficients))
+        rise = -np.expm1(-density)
+        slopes = np.empty((self.columns, coefficients.shape[1], len(self.offset)))
+        for column, values in zip(np.flatnonzero(design.timed), design.moving, strict=True):
+            slopes[column] = (self.summing @ (rise * values)).T
+        rise *= self.weight[:, None]
+        rows = map(slice, self.starts[:-1], self.starts[1:])
+        slopes[~design.timed] = np.stack([design.fixed[r].T @ rise[r] for r in rows], axis=-1)
+        return slopes / ((self.summing @ density).T + self.offset)
+
+    def symbolic(self, coefficients: Any) -> Any:
+        import pytensor.tensor as pt
+
+        design = self.design
+        predictor = pt.dot(design.fixed.astype(float), coefficients[np.flatnonzero(~design.timed)])
+        for column, values in zip(np.flatnonzero(design.timed), design.moving, strict=True):
+            predictor += coefficients[column] * values
+        counts = pt.softplus(predictor) * self.weight[:, None]
+        totals = pt.zeros((len(self.offset), design.moving.shape[2]))
+        return pt.log(pt.inc_subtensor(totals[self.unit], counts).T + self.offset)
