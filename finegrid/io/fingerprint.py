@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Iterator
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ import pandas as pd
 
 from finegrid.io.names import expand
 
+# Larger files are hashed once per process. A small one can change within one tick of its clock.
+LARGE = 2**25
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 # Files that change what GDAL reads: placement, nodata, masks and a database's unsaved pages.
 SAME_STEM = (".prj", ".tfw", ".wld", ".hdr")
@@ -81,13 +84,24 @@ def _file_pieces(path: Path) -> Iterator[bytes]:
         files = {"": path, **_side_files(path)}
     for role, file in sorted(files.items()):
         yield role.encode()
-        with file.open("rb") as stream:
-            yield hashlib.file_digest(stream, "sha256").digest()
+        state = file.stat()
+        version = state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+        yield _remembered(file.resolve(), version) if state.st_size > LARGE else _digest(file)
     if path.suffix.lower() == ".vrt":
         from finegrid.io.bands import vrt_sources
 
         for source in vrt_sources(path):
             yield from _file_pieces(source)
+
+
+def _digest(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
+
+
+@lru_cache(maxsize=1024)
+def _remembered(file: Path, version: tuple[int, ...]) -> bytes:
+    return _digest(file)
 
 
 def _side_files(path: Path) -> dict[str, Path]:

@@ -85,7 +85,7 @@ def _read(text: pa.Array, decimal: str) -> tuple[NDArray[np.float64], NDArray[np
 
 
 def _floats(text: pa.Array) -> NDArray[np.float64]:
-    return np.array(pc.cast(text, pa.float64()).fill_null(np.nan))
+    return np.asarray(pc.cast(text, pa.float64()).fill_null(np.nan)).copy()
 
 
 def _refuse_doubt(text: pa.Array, locate: Locate, plain_csv: bool) -> None:

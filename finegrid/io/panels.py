@@ -209,6 +209,9 @@ def _wide(table: Table, id: str, ids: Labels, pattern: str) -> tuple[Times, Floa
             f'or to a pattern such as "pop_*". The columns are {listing(table.columns, limit=20)}.'
         )
     positions = list(labels)
+    others = [name for i, name in enumerate(table.columns) if i != key and i not in labels]
+    if others and pattern == "*":
+        log.info("%s: the columns %s are not time steps.", table.name, listing(others))
     stamps = parse_stamps(
         list(labels.values()),
         table.options,

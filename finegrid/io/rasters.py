@@ -142,7 +142,7 @@ class Raster:
             cells = len(rows) * len(columns)
             if cells <= budget:
                 footprints = placement.footprints(rows, columns)
-                window = footprints.window(self.grid.shape)
+                window = footprints.window(self.grid)
                 pixels = (window[0].stop - window[0].start) * (window[1].stop - window[1].start)
                 if not pixels:
                     continue
@@ -159,9 +159,15 @@ class Raster:
                 blocks += [(rows, columns[half:]), (rows, columns[:half])]
 
     def _load(self, window: Window, bands: Sequence[Band]) -> Values:
-        rows, columns = window
+        (rows, columns), (height, width) = window, self.grid.shape
+        start = columns.start % width
+        stop = start + columns.stop - columns.start
+        if stop > width:  # The window crosses the seam of a global raster.
+            parts = slice(start, width), slice(0, stop - width)
+            return np.concatenate([self._load((rows, part), bands) for part in parts], axis=2)
+        columns = slice(start, stop)
         if self._south_up:
-            rows = slice(self.grid.shape[0] - rows.stop, self.grid.shape[0] - rows.start)
+            rows = slice(height - rows.stop, height - rows.start)
         layers = []
         for store, group in groupby(bands, key=lambda band: band.store):
             together = list(group)

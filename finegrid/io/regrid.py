@@ -4,6 +4,7 @@ Cells are placed in the source's pixel space, in which every pixel is a unit squ
 cells share their edges there, so no part of a pixel is lost or counted twice, whatever the CRSs.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,9 +32,11 @@ class Footprints:
     columns: Floats
     rows: Floats
 
-    def window(self, shape: tuple[int, int]) -> Window:
-        """The source's rows and columns under the cells."""
-        return _span(self.rows, shape[0]), _span(self.columns, shape[1])
+    def window(self, source: Grid) -> Window:
+        """The source's rows and columns under the cells. Those of a global raster wrap around."""
+        height, width = source.shape
+        wraps = source.crs.is_geographic and abs(width - 360 / source.transform.a) < 0.01
+        return _span(self.rows, 0, height), _span(self.columns, -width * wraps, width * (1 + wraps))
 
     def gather(self, pixels: Values, window: Window, *, mean: bool) -> Values:
         """Each cell's sum or mean of the known pixels of a window, or NaN if none is known."""
@@ -96,9 +99,9 @@ def _snap(edges: Floats) -> Floats:
     return np.where(np.abs(edges - edges.round()) < SNAP, edges.round(), edges)
 
 
-def _span(edges: Floats, size: int) -> slice:
-    edges = np.clip(edges[np.isfinite(edges)], 0, size)
-    return slice(int(edges.min()), int(np.ceil(edges.max()))) if edges.size else slice(0, 0)
+def _span(edges: Floats, first: int, last: int) -> slice:
+    edges = np.clip(edges[np.isfinite(edges)], first, last)
+    return slice(math.floor(edges.min()), math.ceil(edges.max())) if edges.size else slice(0, 0)
 
 
 def _lengths(edges: Floats, size: int) -> sparse.csr_array:

@@ -43,7 +43,8 @@ def parse_stamps(
     """
     codes, distinct = pd.factorize(pd.Series(values))
     if (codes < 0).any():
-        raise InputError(f"{locate(int(codes.argmin()))}: the time is blank. Fill it in.")
+        where = locate(int(codes.argmin()))
+        raise InputError(f"{where}: the time is blank. Fill it in, or remove the row.")
     if not isinstance(distinct, pd.DatetimeIndex):
         labels = [_plain(value) for value in distinct]
         distinct = _parse(labels, options, lambda i: locate(int((codes == i).argmax())))

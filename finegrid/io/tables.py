@@ -1,6 +1,7 @@
 """Tables from text files, workbooks, Parquet files and data frames."""
 
 import copy
+import logging
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,14 +13,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike, NDArray
 
-from finegrid.core.errors import InputError
-from finegrid.io.names import FilePath, existing, find
+from finegrid.core.errors import InputError, listing
+from finegrid.io.names import FilePath, existing, find, fold
 from finegrid.io.numbers import parse_numbers
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions
 from finegrid.io.sheets import read_delimited, read_workbook
 from finegrid.io.stamps import parse_stamps
 
 __all__ = ["Table", "TableOptions", "TableSource", "read_table"]
+
+log = logging.getLogger(__name__)
 
 TableSource = FilePath | pd.DataFrame
 Column = str | int
@@ -79,8 +82,20 @@ class Table:
         return ids
 
     def text(self, column: Column) -> NDArray[np.object_]:
-        """Text without stray spaces, and None where it is blank or declared missing."""
-        return self._words(column, blank={_word(value) for value in self.options.missing})
+        """Text without stray spaces, and None where it is blank or declared missing.
+
+        Spellings that differ only in letter case or width, shop and SHOP, become the commonest.
+        """
+        words = self._words(column, blank={_word(value) for value in self.options.missing})
+        codes, distinct = pd.factorize(words)
+        uses = np.bincount(codes + 1, minlength=1)[1:]
+        usual = {fold(word): word for _, word in sorted(zip(uses, distinct, strict=True))}
+        if len(usual) == len(distinct):
+            return words
+        spellings = [usual[fold(word)] for word in distinct]
+        odd = sorted(set(distinct) - set(spellings))
+        log.warning("%s: read %s in their usual spelling.", self.name, listing(odd))
+        return np.array([*spellings, None], dtype=object)[codes]
 
     def numbers(self, column: Column, *, labels: ArrayLike | None = None) -> NDArray[np.float64]:
         """Numbers, with NaN where they are not known. `labels` name the rows in messages."""

@@ -205,7 +205,8 @@ def _from_gdal(
 def _straight(wkb: pa.ChunkedArray, address: str, layer: str) -> Shapes:
     """Geometries as WKB. Arcs, which the fast reader passes on, are made into segments."""
     shapes = wkb.to_numpy()
-    if any(shape and 8 <= (shape[1] | shape[4]) <= 17 for shape in shapes):
+    kinds = {int.from_bytes(code, "little") for code in {shape[1:3] for shape in shapes if shape}}
+    if any(kind % 1000 > shapely.GeometryType.GEOMETRYCOLLECTION for kind in kinds):
         return pyogrio.raw.read(address, layer=layer, columns=[])[2]
     return shapes
 
