@@ -115,19 +115,20 @@ class Grid:
     @cached_property
     def cell_size(self) -> tuple[float, float]:
         """Height and width of the central cell, in metres."""
-        height, width = self._sides(np.array([self.shape[0] // 2]))
+        height, width = self.sides(np.array([self.shape[0] // 2]))
         return float(height[0]), float(width[0])
 
     def cell_areas(self) -> Floats:
         """The area of the cells in each row, in km2, shaped (rows, 1) to broadcast."""
-        height, width = self._sides(np.arange(self.shape[0]))
+        height, width = self.sides(np.arange(self.shape[0]))
         return (height * width / 1e6)[:, None]
 
     @cached_property
     def _is_true_to_scale(self) -> bool:
         return is_true_to_scale(self.crs, self.bounds)
 
-    def _sides(self, rows: Ints) -> tuple[Floats, Floats]:
+    def sides(self, rows: Ints) -> tuple[Floats, Floats]:
+        """Height and width of the cells in some rows, in metres."""
         t = self.transform
         if self._is_true_to_scale or self._keeps_areas:
             unit = np.full(len(rows), metres_per_unit(self.crs))
