@@ -1,0 +1,87 @@
+"""Lines as straight segments, and their length in each cell."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import shapely
+from numba import njit
+
+from finegrid.core.arrays import Bools, Floats, Ints
+from finegrid.core.grid import Grid
+from finegrid.core.projection import ground_length
+
+
+@dataclass(frozen=True, eq=False)
+class Segments:
+    """(segments, 2) ends in a grid's CRS, lengths in metres, and the line that each came from."""
+
+    grid: Grid
+    start: Floats
+    end: Floats
+    length: Floats
+    line: Ints
+
+    @classmethod
+    def from_lines(cls, lines: Any, grid: Grid) -> Self:
+        """Cut up single or multipart lines that are given in the grid's CRS."""
+        parts, line = shapely.get_parts(np.asarray(lines, dtype=object), return_index=True)
+        xy, part = shapely.get_coordinates(parts, return_index=True)
+        joined = np.flatnonzero(part[1:] == part[:-1])
+        start, end = xy[joined], xy[joined + 1]
+        if grid.metric_crs == grid.crs:
+            length = np.hypot(*(end - start).T)
+        else:
+            length = ground_length(grid.crs, *start.T, *end.T)
+        return cls(grid, start, end, length, line[part[joined]])
+
+    def take(self, rows: Ints | Bools) -> Self:
+        arrays = self.start, self.end, self.length, self.line
+        return type(self)(self.grid, *(array[rows] for array in arrays))
+
+    def per_cell(self, window: Grid | None = None) -> Floats:
+        """Metres in each cell. A line along a cell edge counts once, to its east or south."""
+        window = window or self.grid
+        metres = np.zeros(window.shape)
+        ends = *self.grid.position(*self.start.T), *self.grid.position(*self.end.T)
+        _walk(metres, *self.grid.offset(window), *ends, self.length)
+        return metres
+
+
+def line_lengths(lines: Any, grid: Grid) -> Floats:
+    """Metres of line in each cell, for lines in the grid's CRS."""
+    return Segments.from_lines(lines, grid).per_cell()
+
+
+@njit(cache=True, nogil=True)
+def _walk(
+    metres: Floats,
+    top: int,
+    left: int,
+    x0: Floats,
+    y0: Floats,
+    x1: Floats,
+    y1: Floats,
+    length: Floats,
+) -> None:
+    """Follow each segment from one cell edge to the next."""
+    bottom, right = top + metres.shape[0], left + metres.shape[1]
+    for k in range(len(length)):
+        if max(x0[k], x1[k]) < left or min(x0[k], x1[k]) >= right:
+            continue
+        if max(y0[k], y1[k]) < top or min(y0[k], y1[k]) >= bottom:
+            continue
+        dx, dy = x1[k] - x0[k], y1[k] - y0[k]
+        column, row, done = math.floor(x0[k]), math.floor(y0[k]), 0.0
+        while done < 1:
+            side = (column + (dx > 0) - x0[k]) / dx if dx != 0 else math.inf
+            level = (row + (dy > 0) - y0[k]) / dy if dy != 0 else math.inf
+            reached = min(side, level, 1.0)
+            if top <= row < bottom and left <= column < right:
+                metres[row - top, column - left] += (reached - done) * length[k]
+            if side <= level:
+                column += 1 if dx > 0 else -1
+            else:
+                row += 1 if dy > 0 else -1
+            done = reached

@@ -1,0 +1,215 @@
+"""Where people are at each time, as phones or other sensors see it."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import pandas as pd
+import shapely
+from pydantic import Field, model_validator
+from scipy import sparse
+
+from finegrid.core.arrays import Floats, ratio
+from finegrid.core.errors import InputError
+from finegrid.core.grid import Grid
+from finegrid.core.layers import Layer
+from finegrid.core.times import Times
+from finegrid.covariates.base import Covariate, Layers
+from finegrid.covariates.raster import is_raster, rebinned
+from finegrid.covariates.rebinning import Hours, Rebinning, Timing
+from finegrid.covariates.shapes import Areas, Points, spread
+from finegrid.covariates.site import Site
+from finegrid.io.options import RasterOptions, TableOptions, VectorOptions
+from finegrid.io.panels import Panel, read_panel, to_panel
+from finegrid.io.rasters import Raster, open_raster
+from finegrid.io.sources import Source
+from finegrid.io.vectors import Features, read_features
+
+log = logging.getLogger(__name__)
+
+# Weighted records whose stamps all fall on multiples of this are taken for snapshots.
+SNAPSHOT = "5min"
+UNTIMED = Rebinning(sparse.csr_array([[1.0]]), timed=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Places, and their amounts as (steps, places)."""
+
+    places: Points | Areas
+    amounts: Floats | sparse.csr_array
+
+    def on(self, window: Grid) -> Floats:
+        portions = self.places.portions(window)
+        steps = np.empty((self.amounts.shape[0], *window.shape), np.float32)
+        for step in range(len(steps)):
+            amounts = self.amounts[[step]]
+            amounts = amounts if isinstance(amounts, np.ndarray) else amounts.toarray()
+            steps[step] = spread(portions, amounts[0], window)
+        return steps
+
+
+class Activity(Covariate, Timing, VectorOptions, RasterOptions):
+    """Activity per cell and time step, from points, a raster stack, or places with a table."""
+
+    path: Source = Field(description="Points, polygons, or a raster with one band per time.")
+    time: str | None = Field(None, description="Column of times, for points or a long table.")
+    count: str | None = Field(
+        None,
+        description='Column of amounts, or a pattern such as "users_*" for a wide table. '
+        "Without it, each point counts 1.",
+    )
+    id: str | None = Field(None, description="Column of ids, if the amounts are in a table.")
+    table: Source = Field(None, description="Long or wide table of amounts by id and time.")
+    table_id: str | None = Field(None, description="Column of ids in `table`. By default, `id`.")
+    absent: Literal["unknown", "zero"] = Field(
+        "unknown", description="What it means that a table has no value for a place and time."
+    )
+    events: bool | None = Field(
+        None,
+        description="Whether points are events, summed within a step, or snapshots, averaged. By "
+        "default they are snapshots if they have a `count` and all fall on multiples of 5 minutes.",
+    )
+
+    @model_validator(mode="after")
+    def _can_join(self) -> Self:
+        if self.table is not None and self.id is None:
+            raise ValueError("`table` needs `id`, the column that joins it to the places")
+        return self
+
+    def steps(self, hours: Hours | None = None) -> Times:
+        """The activity's own time steps, within an inclusive window of hours."""
+        if self.hours is not None:
+            raise InputError(
+                "An activity with `hours` is one average, and has no time steps. "
+                "Move `hours` to [adjust]."
+            )
+        if is_raster(self.path):
+            raster = open_raster(self.path, options=self)
+            name, stamps = raster.name, raster.stamps(self)
+        elif self.table is not None:
+            panel = self._table()
+            name, stamps = panel.name, _stamps(panel)
+        else:
+            features = self._features()
+            name, stamps = features.name, self._readings(features)[0]
+        if stamps is None:
+            raise InputError(f"{name} has no times. Set `time` to their column.")
+        return self.own_steps(stamps, hours, name)
+
+    def read(self, site: Site) -> tuple[Raster | Records, Rebinning]:
+        if is_raster(self.path):
+            raster = site.open_raster(self.path, self)
+            if raster.count == 1 and not self.hours:
+                return raster, UNTIMED
+            return raster, self.rebinning(raster.stamps(self), site, raster.name)
+        features = self._features()
+        places = _places(features, site)
+        site.near(features, places.boxes)
+        if isinstance(places, Areas):
+            site.facts["covered"] = places.cover_of_units(site)
+        stamps, values = self._readings(features)
+        if stamps is None and self.hours:
+            raise InputError(f"{features.name} has no times for `hours`. Set `time`.")
+        name = Path(self.table).name if isinstance(self.table, Path) else features.name
+        if (values.data if sparse.issparse(values) else np.nan_to_num(values)).min(initial=0) < 0:
+            raise InputError(
+                f"{name} has negative activity. If that stands for no data, declare the value "
+                "with `missing`."
+            )
+        rebinning = UNTIMED
+        if stamps is not None:
+            events = sparse.issparse(values) and self._are_events(stamps)
+            rebinning = self.rebinning(stamps, site, name, events=events)
+        amounts = (
+            rebinning.weights @ values if sparse.issparse(values) else _mean(rebinning, values)
+        )
+        return Records(places, amounts), rebinning
+
+    def layers(self, window: Grid, data: tuple[Raster | Records, Rebinning]) -> Layers:
+        source, rebinning = data
+        if isinstance(source, Records):
+            values = rebinning.shaped(source.on(window))
+        else:
+            values = rebinned(source, rebinning, window, "amount")
+        return {Layer("", "amount", role="activity", timed=rebinning.timed): values}
+
+    def _features(self) -> Features:
+        named = [self.id] if self.table is not None else [self.time, self.count]
+        columns = [] if self._is_wide else [column for column in named if column]
+        return read_features(self.path, columns=columns, options=self)
+
+    @property
+    def _is_wide(self) -> bool:
+        """Whether the features themselves have one column per time."""
+        patterned = "*" in self.count if self.count else self.id is not None
+        return self.table is None and self.time is None and patterned
+
+    def _table(self) -> Panel:
+        options = TableOptions(**self.model_dump(include=set(TableOptions.model_fields)))
+        id_ = self.table_id or str(self.id)
+        return read_panel(self.table, id=id_, count=self.count, time=self.time, options=options)
+
+    def _readings(self, features: Features) -> tuple[pd.Index | None, Floats | sparse.csr_array]:
+        """Distinct stamps, and (stamps, features) amounts: dense from a table, else sparse."""
+        if self.table is not None:
+            panel = self._table().onto(features.ids(str(self.id)), features.name, strict=False)
+        elif self._is_wide:
+            if self.id is None:
+                raise InputError(f"{features.name}: a wide table needs `id`, a column of ids.")
+            panel = to_panel(features, id=self.id, count=self.count)
+        else:
+            return self._rows(features)
+        values = panel.total.T
+        # A time for which nothing at all was recorded is a gap, whatever `absent` says.
+        recorded = np.isfinite(values).any(axis=1)
+        if not recorded.any():
+            raise InputError(f"{panel.name} has no amounts. Check the key `count`.")
+        stamps = _stamps(panel)
+        values = np.nan_to_num(values[recorded]) if self.absent == "zero" else values[recorded]
+        return None if stamps is None else stamps[recorded], values
+
+    def _rows(self, features: Features) -> tuple[pd.Index | None, sparse.csr_array]:
+        amounts = features.numbers(self.count) if self.count else np.ones(len(features))
+        rows = np.flatnonzero(np.isfinite(amounts))
+        if not len(rows):
+            raise InputError(f"{features.name} has no amounts. Check the key `count`.")
+        if len(rows) < len(features):
+            log.warning(
+                "%s: left out %d rows with no amount.", features.name, len(features) - len(rows)
+            )
+        stamp, stamps = np.zeros(len(rows), int), None
+        if self.time:
+            stamp, stamps = pd.factorize(features.take(rows).stamps(self.time), sort=True)
+        shape = stamp.max() + 1, len(features)
+        return stamps, sparse.csr_array((amounts[rows], (stamp, rows)), shape=shape)
+
+    def _are_events(self, stamps: pd.Index) -> bool:
+        if self.events is not None:
+            return self.events
+        dated = isinstance(stamps, pd.DatetimeIndex)
+        clock = stamps.tz_localize(None) if dated else stamps
+        return self.count is None or (dated and not clock.equals(clock.floor(SNAPSHOT)))
+
+
+def _places(features: Features, site: Site) -> Points | Areas:
+    shapes = features.geometry.to_numpy()
+    if (shapely.get_dimensions(shapes) == 2).all():
+        return Areas.of(features.to_crs(site.grid.crs).geometry)
+    if (shapely.get_type_id(shapes) != shapely.GeometryType.POINT).any():
+        raise InputError(
+            f"{features.name} should hold only single points or only polygons. Split the file."
+        )
+    return Points(site.grid, site.points(features))
+
+
+def _stamps(panel: Panel) -> pd.Index | None:
+    return None if panel.times.kind == "static" else panel.times.index
+
+
+def _mean(rebinning: Rebinning, values: Floats) -> Floats:
+    """Each place's mean over the stamps at which it is known."""
+    known = ~np.isnan(values)
+    return ratio(rebinning.weights @ np.where(known, values, 0), rebinning.weights @ known, np.nan)

@@ -1,0 +1,149 @@
+"""A kind of covariate, and what surrounds every kind: reading once, naming and caching."""
+
+import hashlib
+import json
+import logging
+import threading
+from abc import abstractmethod
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from finegrid.core.arrays import Floats
+from finegrid.core.errors import InputError, listing
+from finegrid.core.grid import Grid
+from finegrid.core.layers import Layer
+from finegrid.core.times import Times
+from finegrid.core.units import Units
+from finegrid.covariates.identity import code_version, inputs_of
+from finegrid.covariates.messages import Message, recorded, repeat
+from finegrid.covariates.site import Site
+from finegrid.io.cache import Cache
+from finegrid.io.fingerprint import fingerprint
+from finegrid.io.keys import Keys
+
+log = logging.getLogger(__name__)
+
+Layers = dict[Layer, Floats]
+
+
+class Covariate(Keys):
+    """A kind of covariate. Its fields are the keys of a `[covariates.NAME]` table."""
+
+    set: str | None = Field(
+        None, description="Entries with one `set` enter an ablation together. By default, the name."
+    )
+
+    def read(self, site: Site) -> Any:
+        """Read the inputs, once. `layers` gets what this returns, and must not change it."""
+        return site
+
+    @abstractmethod
+    def layers(self, window: Grid, data: Any) -> Layers:
+        """The same layers for any window of the grid. `Layer("")` takes the entry's own name."""
+
+    def bind(self, name: str, units: Units, grid: Grid, times: Times) -> "BoundCovariate":
+        """This covariate in one study, as a source of layers."""
+        return BoundCovariate(self, Site(name, units.geometry.to_crs(grid.crs), grid, times))
+
+
+class BoundCovariate:
+    """Gives the layers of a window from the cache, and reads its inputs only on a miss."""
+
+    def __init__(self, covariate: Covariate, site: Site) -> None:
+        self.covariate, self.site, self.name = covariate, site, site.name
+        self.fingerprints = {key: fingerprint(each) for key, each in inputs_of(covariate).items()}
+        self._cache = Cache.default()
+        self._lock = threading.Lock()
+        self._data: list[Any] = []
+        # What reading the inputs said and found, once it has been read or recalled.
+        self._account: dict[str, Any] | None = None
+
+    def __call__(self, window: Grid) -> Layers:
+        key = self._identity and _digest(self._identity, window.transform[:6], window.shape)
+        if key and (entry := self._cache.load(key)):
+            header, arrays = entry
+            self._recall(header["account"])
+            repeat(header["messages"])
+            return dict(zip((Layer(**each) for each in header["layers"]), arrays, strict=True))
+        data = self._read()
+        with recorded() as messages:
+            layers = self._named(self.covariate.layers(window, data), window)
+        if key and self.site.worth_caching:
+            described = [asdict(layer) for layer in layers]
+            header = {"account": self._account, "messages": messages, "layers": described}
+            self._cache.store(key, header, list(layers.values()))
+        return layers
+
+    def describe(self) -> dict[str, Any]:
+        """The kind, the inputs' `crs`, their `features` or `bands`, and the share `covered`."""
+        from finegrid.covariates.registry import KINDS
+
+        if self._account is None:
+            self._read()
+        assert self._account is not None
+        return {"kind": KINDS.name_of(type(self.covariate))} | self._account["facts"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_lock": None, "_data": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = state | {"_lock": threading.Lock()}
+
+    @cached_property
+    def _identity(self) -> str | None:
+        """All that the layers depend on, apart from the window. None if that cannot be known."""
+        version, site = code_version(type(self.covariate)), self.site
+        keys = {
+            key: Path(str(value)).name if isinstance(value, Path) else None
+            for key, value in inputs_of(self.covariate).items()
+        }
+        keys |= self.covariate.model_dump(exclude=set(keys))
+        return version and _digest(
+            *(version, self.name, keys, self.fingerprints, fingerprint(site.units)),
+            *(site.grid.crs.to_wkt(), site.grid.transform[:6], site.grid.shape, site.times.labels),
+            # Messages that logging held back could not be repeated to a later, more talkative run.
+            max(log.getEffectiveLevel(), logging.INFO),
+        )
+
+    def _read(self) -> Any:
+        with self._lock:
+            if not self._data:
+                messages: list[Message]
+                with recorded() as messages:
+                    self._data = [self.covariate.read(self.site)]
+                self._account = {"messages": messages, "facts": self.site.facts}
+            return self._data[0]
+
+    def _recall(self, account: dict[str, Any]) -> None:
+        with self._lock:
+            if self._account is None:
+                self._account = account
+                repeat(account["messages"])
+
+    def _named(self, layers: Layers, window: Grid) -> Layers:
+        named = {}
+        for layer, values in layers.items():
+            name = ".".join(filter(None, (self.name, layer.name)))
+            shape = (len(self.site.times),) * layer.timed + window.shape
+            if np.shape(values) != shape:
+                raise InputError(
+                    f"{type(self.covariate).__name__}.layers gave {name!r} the shape "
+                    f"{np.shape(values)}. It should be {shape}, and `timed` says if it has steps."
+                )
+            layer = replace(layer, name=name, set=self.covariate.set or self.name)
+            named[layer] = np.asarray(values, np.float32)
+        if not named:
+            raise InputError(
+                f"Covariate {self.name!r} gives no layer. Check its keys: "
+                f"{listing(sorted(self.covariate.model_fields_set))}."
+            )
+        return named
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()

@@ -1,0 +1,105 @@
+"""The footprint and floor area of buildings in each cell."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from finegrid.core.arrays import Floats
+from finegrid.core.grid import Grid
+from finegrid.core.layers import Layer
+from finegrid.covariates.base import Layers
+from finegrid.covariates.categories import Categorised, Groups, Several, layer_name
+from finegrid.covariates.shapes import Areas, summed
+from finegrid.covariates.site import Site
+from finegrid.io.vectors import Features
+
+Measure = Literal["footprint", "floor_area"]
+# More floors than this mark missing data or a slip: the tallest building has 163.
+MAX_FLOORS = 300
+# A category lends its own median to its gaps only if it has this many known buildings.
+ENOUGH = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Stock:
+    site: Site
+    footprints: Areas
+    floors: Floats | None
+    groups: Groups
+
+
+class Buildings(Categorised):
+    """Km2 of footprint and of floor per cell. A building that crosses a cell edge is cut there."""
+
+    measures: Annotated[tuple[Measure, ...], Several] | None = Field(
+        None,
+        min_length=1,
+        description='Any of "footprint" and "floor_area". By default, all that the keys allow.',
+    )
+    floors: str | None = Field(None, description="Column of the number of floors.")
+    height: str | None = Field(
+        None, description="Column of heights, used where the floors are not known."
+    )
+    floor_height: float = Field(
+        3, gt=0, allow_inf_nan=False, description="Height of one floor, in the unit of `height`."
+    )
+
+    @model_validator(mode="after")
+    def _has_floors(self) -> Self:
+        if "floor_area" in self._measures and not (self.floors or self.height):
+            raise ValueError('"floor_area" needs `floors` or `height`, the column that holds them')
+        return self
+
+    @property
+    def _measures(self) -> tuple[Measure, ...]:
+        tall = self.floors or self.height
+        return self.measures or (("footprint", "floor_area") if tall else ("footprint",))
+
+    def read(self, site: Site) -> Stock:
+        features = self.features("polygon", self.floors, self.height)
+        footprints = Areas.of(features.to_crs(site.grid.crs).geometry)
+        near = site.near(features, footprints.boxes)
+        features = features.take(near)
+        groups = self.groups(features, site, np.ones(len(features), bool))
+        floors = self._floors(features, groups, site) if "floor_area" in self._measures else None
+        return Stock(site, Areas(footprints.polygons[near], footprints.boxes[near]), floors, groups)
+
+    def layers(self, window: Grid, data: Stock) -> Layers:
+        shares, areas = data.footprints.shares(window), data.site.areas(window)
+        layers = {}
+        for measure in self._measures:
+            floors = data.floors if measure == "floor_area" else None
+            for category, rows in data.groups.items():
+                layer = Layer(layer_name(measure, self._measures, category), "amount", role=measure)
+                layers[layer] = (summed(shares, rows, floors, window) * areas).astype(np.float32)
+        return layers
+
+    def _floors(self, features: Features, groups: Groups, site: Site) -> Floats:
+        """Each building's floors: as given, else from its height, else typical of its kind."""
+        floors = np.full(len(features), np.nan)
+        if self.height:
+            storeys = _plausible(features.numbers(self.height) / self.floor_height)
+            floors = np.maximum(storeys, 1)
+        if self.floors:
+            given = _plausible(features.numbers(self.floors))
+            floors = np.where(np.isnan(given), floors, given)
+        known, gaps = ~np.isnan(floors), np.zeros(len(floors), bool)
+        typical = float(np.median(floors[known])) if known.any() else 1.0
+        for rows in groups.values():
+            own = floors[rows[known[rows]]]
+            floors[rows[~known[rows]]] = np.median(own) if len(own) >= ENOUGH else typical
+            gaps[rows] = ~known[rows]
+        if gaps.any():
+            columns = " or ".join(repr(column) for column in (self.floors, self.height) if column)
+            site.warn(
+                f"{gaps.sum():,} of {len(gaps):,} buildings in {features.name} have a blank, zero, "
+                f"negative or impossible {columns}. They get the median number of floors"
+                f"{' of their category' if len(groups) > 1 else ''} ({typical:.1f} overall)."
+            )
+        return floors
+
+
+def _plausible(floors: Floats) -> Floats:
+    return np.where((floors > 0) & (floors <= MAX_FLOORS), floors, np.nan)

@@ -1,0 +1,75 @@
+"""Zones: the share of each cell in each category, or an attribute of theirs."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from finegrid.core.arrays import Floats, ratio
+from finegrid.core.errors import InputError
+from finegrid.core.grid import Grid
+from finegrid.core.layers import Layer, Nature
+from finegrid.covariates.base import Layers
+from finegrid.covariates.categories import Categorised
+from finegrid.covariates.raster import require_shares
+from finegrid.covariates.shapes import Areas, spread
+from finegrid.covariates.site import Site
+
+
+@dataclass(frozen=True, eq=False)
+class Zones:
+    """The polygons of one category, with their attribute if one is named."""
+
+    areas: Areas
+    values: Floats | None = None
+
+
+class Polygons(Categorised):
+    """The share of each cell that polygons cover or, with `attribute`, a value of theirs."""
+
+    attribute: str | None = Field(None, description="Column of numbers to bring onto the grid.")
+    nature: Nature = Field(
+        "level",
+        description='An "amount" is shared out by area. A "level" or "share" is averaged.',
+    )
+    statistic: Literal["mean", "max"] = Field("mean", description="A unit's summary of its cells.")
+
+    def read(self, site: Site) -> dict[str, Zones]:
+        features = self.features("polygon", self.attribute)
+        areas = Areas.of(features.to_crs(site.grid.crs).geometry)
+        near = site.near(features, areas.boxes)
+        site.facts["covered"] = covered = areas.cover_of_units(site)
+        if covered < 0.99:
+            site.tell(f"{features.name} covers {covered:.0%} of the units' area.")
+        groups = {k: rows[near[rows]] for k, rows in self.groups(features, site, near).items()}
+        if self.attribute is None:
+            return {category: Zones(areas.dissolved(rows)) for category, rows in groups.items()}
+        values = features.numbers(self.attribute)
+        if np.isnan(values[near]).all():
+            raise InputError(
+                f"{features.name} has no {self.attribute!r} over the units. Check `attribute`."
+            )
+        if blank := np.isnan(values[near]).sum():
+            site.tell(f"{blank:,} polygons have no {self.attribute!r}.")
+        if self.nature == "share":
+            require_shares(values[near], f"{features.name}, column {self.attribute!r},")
+        return {
+            k: Zones(Areas.of(areas.polygons[rows]), values[rows]) for k, rows in groups.items()
+        }
+
+    def layers(self, window: Grid, data: dict[str, Zones]) -> Layers:
+        nature = self.nature if self.attribute else "share"
+        return {
+            Layer(category, nature, statistic=self.statistic): self._values(zones, window)
+            for category, zones in data.items()
+        }
+
+    def _values(self, zones: Zones, window: Grid) -> Floats:
+        if zones.values is None:
+            return zones.areas.cover(window)
+        if self.nature == "amount":
+            return spread(zones.areas.portions(window), zones.values, window)
+        shares, known = zones.areas.shares(window), ~np.isnan(zones.values)
+        means = ratio(np.where(known, zones.values, 0) @ shares, known @ shares, np.nan)
+        return means.reshape(window.shape)

@@ -1,0 +1,142 @@
+"""The study as a covariate sees it, and the check that an input lies over its units."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import shapely
+from pyproj import CRS, Transformer
+
+from finegrid.core.arrays import Bools, Floats
+from finegrid.core.errors import InputError
+from finegrid.core.grid import Grid
+from finegrid.core.projection import Bounds
+from finegrid.core.times import Times
+from finegrid.io.options import RasterOptions
+from finegrid.io.rasters import Raster, open_raster
+from finegrid.io.vectors import Features
+
+log = logging.getLogger(__name__)
+
+# Features thin out towards a study's edge, so only a larger gap among them is worth a warning.
+FULL_RASTER, FULL_FEATURES = 0.999, 0.9
+
+
+@dataclass(eq=False)
+class Site:
+    """The entry's name, the units in the grid's CRS, the whole grid and the time steps.
+
+    `facts` collects what `describe` reports.
+    """
+
+    name: str
+    units: gpd.GeoSeries
+    grid: Grid
+    times: Times
+    facts: dict[str, Any] = field(default_factory=dict)
+    worth_caching: bool = True
+
+    def warn(self, message: str) -> None:
+        """Tell the user of a repair or an oddity, now and on every cache hit."""
+        log.warning("Covariate %r: %s", self.name, message)
+
+    def tell(self, message: str) -> None:
+        """As `warn`, for a plain fact."""
+        log.info("Covariate %r: %s", self.name, message)
+
+    def sides(self, window: Grid) -> Floats:
+        """Height and width of a window's cells in metres, each (rows, 1)."""
+        rows = self.grid.offset(window)[0] + np.arange(window.shape[0])
+        return np.array(self.grid.sides(rows.clip(0, self.grid.shape[0] - 1)))[:, :, None]
+
+    def areas(self, window: Grid) -> Floats:
+        """The km2 of a window's cells, as (rows, 1)."""
+        return self.sides(window).prod(axis=0) / 1e6
+
+    def open_raster(self, source: Any, options: RasterOptions) -> Raster:
+        """Open a raster that reaches the units."""
+        raster = open_raster(source, options=options)
+        units = self.units.to_crs(raster.grid.crs).make_valid()
+        west, south, east, north = raster.grid.bounds
+        # Longitudes may run from 0 to 360.
+        turns = (0, -360) if raster.grid.crs.is_geographic and east > 180 else (0,)
+        inside = sum(
+            shapely.area(shapely.intersection(units.to_numpy(), box))
+            for box in (shapely.box(west + turn, south, east + turn, north) for turn in turns)
+        )
+        covered = self._share(np.nan_to_num(inside / shapely.area(units.to_numpy())).clip(0, 1))
+        if not covered > 1e-9:
+            raise self._misses(raster.name, raster.grid.crs, raster.grid.bounds)
+        if covered < FULL_RASTER:
+            self.warn(
+                f"{raster.name} covers {covered:.1%} of the units' area. The rest has no data."
+            )
+        self.facts |= {"crs": _crs_name(raster.grid.crs), "bands": raster.count, "covered": covered}
+        finer = raster.grid.transform.a < self.grid.transform.a
+        self.worth_caching = finer or raster.grid.crs != self.grid.crs
+        return raster
+
+    def points(self, features: Features) -> Floats:
+        """(points, 2) coordinates in the grid's CRS, infinite where it has no place for them."""
+        xy = shapely.get_coordinates(features.geometry.to_numpy())
+        return reproject(xy, features.geometry.crs, self.grid.crs)
+
+    def near(
+        self, features: Features, boxes: Floats, reach: float = 0.0, *, everywhere: bool = True
+    ) -> Bools:
+        """Which features lie within `reach` metres of the grid, given their boxes in its CRS.
+
+        A file with none is refused. One that should reach `everywhere` and does not is reported.
+        """
+        pad = math.ceil(reach / self.sides(self.grid).min())
+        near = touching(boxes, self.grid.padded(pad).bounds)
+        if not near.any():
+            raise self._misses(features.name, features.geometry.crs, features.geometry.total_bounds)
+        extent = *boxes[near, :2].min(axis=0), *boxes[near, 2:].max(axis=0)
+        covered = self._share(touching(self.units.bounds.to_numpy(), extent))
+        if everywhere and covered < FULL_FEATURES:
+            self.warn(
+                f"{features.name} reaches units that make up {covered:.0%} of the area. "
+                "The other units are taken to hold none of its features."
+            )
+        crs = _crs_name(features.geometry.crs)
+        self.facts |= {"crs": crs, "features": int(near.sum()), "covered": covered}
+        return near
+
+    def _share(self, of_each_unit: Floats | Bools) -> float:
+        return float(np.average(of_each_unit, weights=shapely.area(self.units.to_numpy())))
+
+    def _misses(self, name: str, crs: CRS, bounds: Bounds) -> InputError:
+        here, there = _centre(crs, bounds), _centre(self.grid.crs, self.grid.bounds)
+        remedy = "Check the keys `path` and `crs`, and that longitude and latitude are not swapped."
+        if np.allclose(here[::-1], there, atol=1):
+            remedy = "Longitude and latitude look swapped. `x` is the longitude."
+        return InputError(
+            f"{name} misses the units: it lies around longitude {here[0]:.2f}, latitude "
+            f"{here[1]:.2f}, and they lie around {there[0]:.2f}, {there[1]:.2f}. {remedy}"
+        )
+
+
+def touching(boxes: Floats, bounds: Bounds) -> Bools:
+    """Which of some (boxes, 4) bounds touch another box."""
+    west, south, east, north = bounds
+    across = (boxes[:, 0] <= east) & (boxes[:, 2] >= west)
+    return across & (boxes[:, 1] <= north) & (boxes[:, 3] >= south)
+
+
+def reproject(xy: Floats, source: CRS, target: CRS) -> Floats:
+    if source == target:
+        return xy
+    return np.column_stack(Transformer.from_crs(source, target, always_xy=True).transform(*xy.T))
+
+
+def _centre(crs: CRS, bounds: Bounds) -> Floats:
+    return reproject(np.reshape(bounds, (2, 2)).mean(axis=0, keepdims=True), crs, CRS(4326))[0]
+
+
+def _crs_name(crs: CRS) -> str:
+    code = crs.to_authority(min_confidence=100)
+    return ":".join(code) if code else crs.name
