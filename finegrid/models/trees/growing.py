@@ -38,15 +38,31 @@ def grow_forest(
     rng = np.random.default_rng(seed)
     group = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     size = group.max() + 1
-    drawn = rng.integers(size, size=(trees, size)) + size * np.arange(trees)[:, None]
-    repeats = np.bincount(drawn.ravel(), minlength=trees * size).reshape(trees, size)
+    repeats = bootstrap(rng, trees, size)
     return grow_weighted(X, y, repeats, group, split_features, leaf_size, int(rng.integers(2**62)))
 
 
+def bootstrap(rng: np.random.Generator, trees: int, size: int) -> Ints:
+    """How often each of `size` rows is drawn for each tree."""
+    drawn = rng.integers(size, size=(trees, size)) + size * np.arange(trees)[:, None]
+    return np.bincount(drawn.ravel(), minlength=trees * size).reshape(trees, size)
+
+
 def grow_weighted(
-    X: Floats, y: Floats, repeats: Ints, group: Ints, split_features: int, leaf_size: int, seed: int
+    X: Floats,
+    y: Floats,
+    repeats: Ints,
+    group: Ints,
+    split_features: int,
+    leaf_size: int,
+    seed: int,
+    classes: int = 0,
 ) -> Forest:
-    """Grow one tree per row of `repeats`, which says how often it sees each group."""
+    """Grow one tree per row of `repeats`, which says how often it sees each group.
+
+    With `classes`, `y` numbers them from 0, splits lower the Gini index, and the value of a node
+    is its commonest class. Such trees vote, and are not to be summed.
+    """
     columns = np.array(np.transpose(X), np.float32, order="C")
     order = np.argsort(columns, axis=1, kind="stable")
     place = np.argsort(order, axis=1).astype(np.uint32)
@@ -57,16 +73,17 @@ def grow_weighted(
     roots, gain = np.zeros(trees + 1, np.int32), np.zeros(len(columns))
     unseen_sum, unseen_trees = np.zeros((2, len(y)))
     state = np.array([seed], np.uint64)
-    centre = float(np.mean(y))
+    centre = 0.0 if classes else float(np.mean(y))
     _grow(
         columns, order.astype(np.uint32), place, np.asarray(y, float) - centre, repeats, group,
         split_features, leaf_size, state, roots, left, feature, threshold, value, gain,
-        unseen_sum, unseen_trees,
+        unseen_sum, unseen_trees, np.zeros((2, classes)) if classes else None,
     )  # fmt: skip
     left, feature, threshold, value = (
         each[: roots[-1]] for each in (left, feature, threshold, value)
     )
-    nodes = Nodes(roots[:-1], left, left + 1, feature, threshold, (value + centre) / trees)
+    value = value if classes else (value + centre) / trees
+    nodes = Nodes(roots[:-1], left, left + 1, feature, threshold, value)
     return Forest(nodes, gain, centre + ratio(unseen_sum, unseen_trees, np.nan))
 
 
@@ -75,8 +92,12 @@ def _grow(
     columns: Floats, order: Ints, place: Ints, y: Floats, repeats: Ints, group: Ints,
     split_features: int, leaf_size: int, state: Ints, roots: Ints, left: Ints, feature: Ints,
     threshold: Floats, value: Floats, gain: Floats, unseen_sum: Floats, unseen_trees: Floats,
+    tallies: Floats | None,
 ) -> None:  # fmt: skip
-    """`order` lists the rows by each feature's value, and `place` is its inverse."""
+    """`order` lists the rows by each feature's value, and `place` is its inverse.
+
+    `tallies` is room for the class shares of a node and the class masses left of a cut.
+    """
     features, size = columns.shape
     candidates = np.arange(features)
     weight = np.empty(size)
@@ -100,6 +121,13 @@ def _grow(
                 total += weight[rows[index]] * y[rows[index]]
                 varies |= y[rows[index]] != y[rows[start]]
             left[node], value[node] = -1, total / mass
+            if tallies is not None:
+                tallies[0] = 0
+                for index in range(start, stop):
+                    tallies[0, int(y[rows[index]])] += weight[rows[index]] / mass
+                value[node], purity = tallies[0].argmax(), 0.0
+                for share in tallies[0]:
+                    purity += share * share
             best, best_feature, best_cut = -1.0, -1, 0.0
             for tried in range(features if varies and count >= 2 * leaf_size else 0):
                 if tried >= split_features and best_feature >= 0:
@@ -123,12 +151,23 @@ def _grow(
                         bits &= bits - np.uint64(1)
                         found += 1
 
-                left_mass, left_sum = 0.0, 0.0
+                left_mass, left_sum, squares = 0.0, 0.0, 0.0
+                if tallies is not None:
+                    tallies[1] = 0
                 for index in range(count - leaf_size):
                     this = ordered[index]
                     left_mass += weight[this]
-                    left_sum += weight[this] * (y[this] - value[node])
-                    drop = left_sum * left_sum * mass / (left_mass * (mass - left_mass))
+                    if tallies is None:
+                        left_sum += weight[this] * (y[this] - value[node])
+                        excess = left_sum * left_sum
+                    else:
+                        # The Gini index is the same squared error, summed over class indicators.
+                        kind = np.uint64(y[this])
+                        squares += weight[this] * (2 * tallies[1, kind] + weight[this])
+                        tallies[1, kind] += weight[this]
+                        left_sum += weight[this] * tallies[0, kind]
+                        excess = squares + left_mass * (left_mass * purity - 2 * left_sum)
+                    drop = excess * mass / (left_mass * (mass - left_mass))
                     # The margin lets the first of equal splits win, whatever the rounding.
                     if drop > best * (1 + 1e-9) and index + 1 >= leaf_size:
                         below, above = columns[on, this], columns[on, ordered[index + 1]]

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from finegrid.core.errors import InputError, NotApplicable
+from finegrid.models import features
+from finegrid.models.contract import check_model, toy_region
+from finegrid.models.forest import RandomForest
+from finegrid.models.registry import make_model
+from finegrid.models.xgboost import XGBoost
+
+
+@pytest.fixture(scope="module")
+def town():
+    return toy_region(units=80, steps=3)
+
+
+@pytest.mark.parametrize("name", ["rf", "xgboost"])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_contract(name, pooled):
+    check_model(make_model(name, pooled=pooled))
+
+
+@pytest.mark.parametrize("name", ["rf", "xgboost"])
+@pytest.mark.parametrize("pooled", [False, True])
+def test_beats_area_on_unseen_units_and_keeps_the_training_total(town, name, pooled):
+    train, test = town.subset(np.arange(80) % 4 > 0), town.subset(np.arange(80) % 4 == 0)
+    model, area = make_model(name, pooled=pooled).fit(train), make_model("area").fit(train)
+    error, baseline = (np.abs(test.integrate(m.predict) - test.counts).sum() for m in (model, area))
+    assert error < baseline / 2
+    np.testing.assert_allclose(train.integrate(model.predict).sum(axis=0), train.counts.sum(axis=0))
+    importance = model.tables()["gini_importance"].set_index("layer").importance
+    assert importance.sum() == pytest.approx(1)
+    assert importance.idxmax() in ("floors", "phones")
+    assert ("(time)" in importance) == pooled
+
+
+@pytest.mark.parametrize("name", ["rf", "xgboost", "csfc"])
+@pytest.mark.parametrize("units", [1, 2, 3])
+@pytest.mark.parametrize("scale", [0, 1])
+def test_a_few_units_or_nobody_at_all(town, name, units, scale):
+    few = town.with_counts(town.counts * scale).subset(np.arange(units))
+    predicted = few.integrate(make_model(name).fit(few).predict)
+    np.testing.assert_allclose(predicted.sum(axis=0), few.counts.sum(axis=0), atol=1e-9)
+
+
+def test_forest_takes_the_setting_of_least_out_of_bag_error(town):
+    model = RandomForest(grid={"max_features": ["sqrt", 1.0, 99], "min_samples_leaf": [1, 30]})
+    tuning = model.fit(town).tables()["tuning"]
+    assert tuning.iloc[:, :2].to_numpy().tolist() == [[2, 1], [2, 30], [5, 1], [5, 30]]
+    assert tuning.chosen.idxmax() == tuning.out_of_bag_rmse.idxmin()
+    assert model.settings_[1] == 1
+    assert [len(trees) for trees in model.regressors_.values()] == [250] * 3
+
+
+def test_boosting_stops_sooner_on_noise_than_on_signal(town):
+    noise = np.random.default_rng(0).uniform(1, 2, town.counts.shape) * town.area[:, None]
+    signal, none = (
+        XGBoost().fit(region).tables()["early_stopping"].trees.mean()
+        for region in (town, town.with_counts(noise))
+    )
+    assert none < signal < XGBoost().rounds
+
+
+@pytest.mark.parametrize("name", ["lm", "rf"])
+def test_predicting_alike_cells_once_changes_nothing(name, monkeypatch):
+    region = toy_region(steps=features.MANY_STEPS)
+    region = region.select(layer for layer in region.layers if layer.name in ("floors", "shops"))
+    model = make_model(name).fit(region)
+    shared = model.predict(region.cells())
+    assert len(next(model.features_.of_cells(region.cells()))[0]) < len(shared) / 2
+    monkeypatch.setattr(features, "MANY_STEPS", 99)
+    np.testing.assert_allclose(model.predict(region.cells()), shared)
+
+
+@given(arrays(np.float32, (40, 30), elements=st.integers(0, 9)))
+def test_distinct_rows(columns):
+    example, row = features.distinct_rows(columns)
+    np.testing.assert_array_equal(columns[:, example[row]], columns)
+    assert len(example) == len(np.unique(columns.T, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (RandomForest(trees=0), "trees must be"),
+        (RandomForest(grid={"min_sample_leaf": 2}), "Did you mean 'min_samples_leaf'"),
+        (RandomForest(grid={"max_features": [1.5]}), "max_features"),
+        (RandomForest(grid={"min_samples_leaf": []}), "empty"),
+        (RandomForest(grid=[1]), "table"),
+        (RandomForest(pooled="no"), "pooled"),
+        (XGBoost(learning_rate=0), "learning_rate"),
+        (XGBoost(max_depth=2.5), "max_depth"),
+        (XGBoost(response="sqrt"), "response"),
+    ],
+)
+def test_bad_parameters_are_named(town, model, message):
+    with pytest.raises(InputError, match=message):
+        model.fit(town)
+
+
+def test_needs_a_covariate(town):
+    with pytest.raises(NotApplicable, match="at least one covariate"):
+        RandomForest().fit(town.select([]))
