@@ -106,7 +106,7 @@ class SpaceTimeRegression(BaseEstimator):
         return self
 
     def draws(self, size: int = 1000, seed: int = 0) -> pd.DataFrame:
-        """Posterior draws of `intercept`, the coefficients `x0`, `x1`... and the hyperparameters."""
+        """Posterior draws of `intercept`, the slopes `x0`, `x1`... and the hyperparameters."""
         require_count("size", size, 1)
         draws = self.posterior_.draws(size, seed)
         intercept, slopes = self._natural(draws.coefficients)
@@ -158,11 +158,11 @@ class SpaceTimeRegression(BaseEstimator):
         for _ in range(draws):
             state = posterior.draw(rng)
             hyper = state.hyper
-            field, own = draw_field(posterior, state, targets.times, rng)
+            field = draw_field(posterior, state, targets.times, rng)
             fresh = autoregressive_paths(steps, hyper.rho, len(targets.sites), rng)[step]
             fresh *= hyper.unit_sd * targets.scales
             noise = hyper.nugget_sd * targets.scales * rng.standard_normal(fresh.shape)
-            own = np.where(targets.fitted >= 0, own[:, targets.fitted], fresh)
+            own = np.where(targets.fitted >= 0, field.own[:, targets.fitted], fresh)
             fields.append(field)
             rest.append(self._trend(state, targets) + own + noise)
         return (evaluate(fields, problem.space, targets.sites) + rest).transpose(0, 2, 1)

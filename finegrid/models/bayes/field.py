@@ -23,10 +23,12 @@ class Field:
 
     The waves are a draw from the prior, and the kernels bend it through the data. Each draw has
     frequencies of its own, so across draws the mean and covariance are exactly the posterior's.
+    `own` is the persistent term of each site of the fit, as (steps, sites).
     """
 
     range: float
     weights: Floats
+    own: Floats
     frequencies: Floats
     phases: Floats
     amplitudes: Floats
@@ -67,20 +69,21 @@ def _by_range(fields: Sequence[Field]) -> Iterator[tuple[float, list[int]]]:
 def mean_field(posterior: Posterior, times: Floats) -> Field:
     """The posterior mean, interpolated at the typical range."""
     problem, none = posterior.problem, np.empty((len(times), 0))
-    parts = []
+    parts, own = [], np.zeros(1)
     for state, weight in zip(posterior.states, posterior.weights, strict=True):
         pull = posterior.covariance(state).solve(posterior.residual(state))
         pull = autoregressive(times, problem.times, state.hyper.rho) @ pull
         weights = weight * state.hyper.field_sd**2 * problem.space.gather(pull)
-        parts.append(Field(state.hyper.range, weights, np.empty((0, 2)), np.empty(0), none))
+        own = own + weight * (state.hyper.unit_sd * problem.space.scales) ** 2 * pull
+        parts.append(Field(state.hyper.range, weights, none, np.empty((0, 2)), np.empty(0), none))
     parts = at_one_range(parts, problem.space, posterior.typical.range)
-    return replace(parts[0], weights=np.sum([part.weights for part in parts], axis=0))
+    return replace(parts[0], weights=np.sum([part.weights for part in parts], axis=0), own=own)
 
 
 def draw_field(
     posterior: Posterior, state: State, times: Floats, rng: np.random.Generator
-) -> tuple[Field, Floats]:
-    """Draw the field given a state, and with it the sites' own terms as (steps, sites)."""
+) -> Field:
+    """Draw the field and the sites' own terms, given a state."""
     problem, space = posterior.problem, posterior.problem.space
     covariance = posterior.covariance(state)
     hyper = covariance.hyper
@@ -90,16 +93,16 @@ def draw_field(
     amplitudes *= hyper.field_sd * np.sqrt(2 / WAVES)
     frequencies = matern_frequencies(WAVES, hyper.range, space.smoothness, rng)
     phases = rng.uniform(0, 2 * np.pi, WAVES)
-    prior = Field(hyper.range, np.empty(0), frequencies, phases, amplitudes[seen])
     unit_sd = hyper.unit_sd * space.scales
     own = unit_sd * autoregressive_paths(every, hyper.rho, len(space.sites), rng)
+    prior = Field(hyper.range, np.empty(0), own[seen], frequencies, phases, amplitudes[seen])
     noise = hyper.nugget_sd * space.scales * rng.standard_normal(problem.y.shape)
-    simulated = space.spread(prior.waves(space.knots - space.knots[0])) + own[seen] + noise
+    simulated = space.spread(prior.waves(space.knots - space.knots[0])) + prior.own + noise
     pull = covariance.solve(posterior.residual(state) - simulated)
     pull = autoregressive(times, problem.times, hyper.rho) @ pull
     weights = hyper.field_sd**2 * space.gather(pull)
-    field = replace(prior, weights=weights, amplitudes=amplitudes[wanted])
-    return field, own[wanted] + unit_sd**2 * pull
+    own = own[wanted] + unit_sd**2 * pull
+    return replace(prior, weights=weights, own=own, amplitudes=amplitudes[wanted])
 
 
 @dataclass(frozen=True)

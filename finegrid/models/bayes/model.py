@@ -1,15 +1,16 @@
 """The model `bayes`."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+import pandas as pd
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, Ints
 from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, require_choice
 from finegrid.core.region import Region
-from finegrid.models.base import Model
+from finegrid.models.base import Model, scale_to_totals
 from finegrid.models.bayes.field import (
     NODES_PER_RANGE,
     Field,
@@ -23,10 +24,16 @@ from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.posterior import FastPosterior, Posterior
 from finegrid.models.bayes.priors import Priors
 from finegrid.models.bayes.problem import Problem, Structure, require_count
-from finegrid.models.bayes.support import CellSupport, Design, Support, UnitSupport
+from finegrid.models.bayes.results import Results, summarise
+from finegrid.models.bayes.support import COUNTED, CellSupport, Design, Support, UnitSupport
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
 
 SUPPORTS: dict[str, type[Support]] = {"cell": CellSupport, "unit": UnitSupport}
-LIKELIHOODS = ("normal", "student_t", "poisson", "negative_binomial")
+LIKELIHOODS = ("normal", "student_t", *COUNTED)
+DRAWS = 500
 
 
 class Bayes(Model):
@@ -64,25 +71,87 @@ class Bayes(Model):
 
     def fit(self, region: Region) -> Self:
         require_choice("engine", self.engine, ("fast", "pymc"))
-        if self.engine == "fast" and self.likelihood in LIKELIHOODS[1:]:
-            raise InputError(f'likelihood = "{self.likelihood}" needs engine = "pymc". Add that.')
+        if self.engine == "fast" and (self.likelihood in LIKELIHOODS[1:] or self.nuts):
+            setting = "nuts" if self.nuts else f'likelihood = "{self.likelihood}"'
+            raise InputError(f'The setting {setting} of bayes needs engine = "pymc". Add that.')
         region = region.observed()
         self.support_, problem = self._pose(region)
-        self.posterior_: Posterior = FastPosterior(problem, self.seed)
-        self.ids_, self.times_ = region.units.ids, region.times
-        self.field_ = mean_field(self.posterior_, self.times_.positions)
+        self.posterior_: Posterior
+        if self.engine == "fast":
+            self.posterior_ = FastPosterior(problem, self.seed)
+        else:
+            from finegrid.models.bayes.nuts import NutsPosterior
+
+            options = self.nuts or {}
+            self.posterior_ = NutsPosterior(
+                problem, self.support_, self.likelihood, options, self.seed
+            )
+        self.times_, self.study_ids_, self.member_ = region.times, region.survey.ids, region.member
+        self.results_ = Results(self.posterior_, self.support_, region.units.ids, region.times)
+        self.field_ = mean_field(self.posterior_, region.times.positions)
         self._surfaces = Memo(1)
-        self.lift_ = 0.0
+        # A fit to logs gives medians, and means lie higher.
+        typical = self.posterior_.typical
+        self.lift_ = np.zeros(len(region.times))
+        if self.support == "cell":
+            self.lift_ += np.log(scale_to_totals(self.predict, region).clip(1e-30))
+        else:
+            self.lift_ += (typical.unit_sd**2 + typical.nugget_sd**2) / 2
         return self
 
     def predict(self, cells: Cells) -> Floats:
-        return self._densities(cells, [self.posterior_.coefficients], [self.field_])[0]
+        density = self._densities(cells, [self.posterior_.coefficients], [self.field_])
+        return density[0].astype(float)
 
     def sample(self, cells: Cells, draws: int, seed: int = 0) -> Floats:
         """Draws of the smooth density as (draws, cells, time steps), in float32."""
         require_count("draws", draws, 1)
         surfaces = self._surfaces.get((draws, seed), lambda: self._draw_surfaces(draws, seed))
         return self._densities(cells, *surfaces)
+
+    def draws(self, size: int = DRAWS) -> pd.DataFrame:
+        """Posterior draws: the intercept, each layer's coefficient per SD, the hyperparameters."""
+        require_count("size", size, 1)
+        return self.results_.draws(size, self.seed)
+
+    def prior_draws(self, size: int = DRAWS) -> pd.DataFrame:
+        """Draws of the same columns from the prior."""
+        require_count("size", size, 1)
+        return self.results_.prior_draws(size, self.seed)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return self.results_.tables(DRAWS, self.seed)
+
+    def datasets(self) -> dict[str, "xr.DataTree"]:
+        return {"posterior": self.results_.tree(DRAWS, self.seed)}
+
+    def posterior(self, draws: int = DRAWS) -> Any:
+        """The fit as the installed ArviZ wants it: `InferenceData` before 1.0, then `DataTree`."""
+        from finegrid.models.bayes.arviz_bridge import to_arviz
+
+        require_count("draws", draws, 1)
+        return to_arviz(self.results_.tree(draws, self.seed))
+
+    def summary(self, draws: int = DRAWS) -> pd.DataFrame:
+        """Each parameter's mean, SD and 90% interval, with ArviZ's effective size and R-hat."""
+        from finegrid.models.bayes.arviz_bridge import convergence
+
+        table = self.draws(draws)
+        chains = self.posterior_.draws(draws, self.seed).chains
+        return summarise(table).join(convergence(table, chains))
+
+    def loo(self, draws: int = DRAWS) -> pd.DataFrame:
+        """ArviZ's PSIS-LOO by whole unit: `elpd` and `pareto_k` for each."""
+        from finegrid.models.bayes.arviz_bridge import loo_by_unit
+
+        return loo_by_unit(self.posterior(draws))
+
+    def pymc_model(self, region: Region) -> "pm.Model":
+        """This model of a region as a PyMC model, to sample or extend. It fits nothing."""
+        from finegrid.models.bayes.nuts import build_model
+
+        support, problem = self._pose(region.observed())
+        return build_model(problem, support, self.likelihood)
 
     def _pose(self, region: Region) -> tuple[Support, Problem]:
         require_choice("support", self.support, SUPPORTS)
@@ -91,28 +160,36 @@ class Bayes(Model):
             self.smoothness, self.unit_term, self.time_terms, self.priors, self.knots
         )
         support = SUPPORTS[self.support](region)
-        times, mean = region.times.positions[support.steps], support.mean(region)
-        scales = np.ones(len(region))
+        mean = support.mean(region, counted=self.likelihood in COUNTED)
+        times, scales = region.times.positions[support.steps], np.ones(len(region))
         return support, Problem(region.xy, times, support.response, mean, scales, structure)
 
     def _draw_surfaces(self, draws: int, seed: int) -> tuple[list[Floats], list[Field]]:
-        posterior = self.posterior_
-        streams = [np.random.default_rng([seed, draw]) for draw in range(draws)]
-        states = [posterior.draw(rng) for rng in streams]
-        fields = [
-            draw_field(posterior, state, self.times_.positions, rng)[0]
-            for state, rng in zip(states, streams, strict=True)
-        ]
-        fields = at_one_range(fields, posterior.problem.space, self.field_.range)
-        return [state.coefficients for state in states], fields
+        posterior, coefficients, fields = self.posterior_, [], []
+        for draw in range(draws):
+            rng = np.random.default_rng([seed, draw])
+            state = posterior.draw(rng)
+            coefficients.append(state.coefficients)
+            fields.append(draw_field(posterior, state, self.times_.positions, rng))
+        return coefficients, at_one_range(fields, posterior.problem.space, self.field_.range)
 
     def _densities(self, cells: Cells, coefficients: list[Floats], fields: list[Field]) -> Floats:
         problem, positions = self.posterior_.problem, self.times_.positions
-        lattice = Lattice.around(cells.xy, self.field_.range / NODES_PER_RANGE)
-        at_nodes = evaluate(fields, problem.space, lattice.nodes) + self.lift_
-        design = Design(cells, self.support_, np.arange(len(positions)))
         densities = np.empty((len(fields), len(cells), len(positions)), np.float32)
-        for density, values, field in zip(densities, coefficients, at_nodes, strict=True):
-            predictor = design.predictor(problem.by_step(values, positions))
-            density[:] = self.support_.density(predictor, lattice.interpolate(field))
+        lattice = Lattice.around(cells.xy, self.field_.range / NODES_PER_RANGE)
+        at_nodes = evaluate(fields, problem.space, lattice.nodes)
+        at_nodes += self.lift_[:, None]
+        design, fitted = Design(cells, self.support_, np.arange(len(positions))), self._unit(cells)
+        for draw, field in enumerate(fields):
+            effect = lattice.interpolate(at_nodes[draw])
+            # The last row, of zeros, serves cells outside the units of the fit.
+            effect += np.pad(field.own.T.astype(np.float32), ((0, 1), (0, 0))).take(fitted, axis=0)
+            by_step = problem.by_step(coefficients[draw], positions)
+            densities[draw] = self.support_.density(design, by_step, effect)
         return densities
+
+    def _unit(self, cells: Cells) -> Ints:
+        """Each cell's unit in the fit, or -1."""
+        if not np.array_equal(cells.study_ids, self.study_ids_):
+            return np.full(len(cells), -1)
+        return self.member_[cells.block.unit[cells.rows]]

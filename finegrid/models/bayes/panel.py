@@ -68,7 +68,7 @@ class Panel:
         return Conditional(log_evidence, mean.reshape(prior_sd.shape), prior_sd, factor)
 
     def along(self, X: Floats, curves: Floats, directions: Floats) -> Floats:
-        """The change in the mean for each of some changes (columns, curves, any) of coefficients."""
+        """How the mean moves along each of some directions (columns, curves, any)."""
         by_step = np.einsum("tk,ckd->tdc", curves, directions, optimize=True)
         return (by_step @ X.transpose(1, 0, 2)).transpose(1, 0, 2)
 

@@ -35,6 +35,7 @@ class Draws(NamedTuple):
     states: list[State]
     hyper: dict[str, Floats]
     chains: int
+    diverging: Floats | None = None
 
     @property
     def coefficients(self) -> Floats:

@@ -11,6 +11,7 @@ from finegrid.core.cells import Cells
 from finegrid.core.region import Region
 from finegrid.models.bayes.problem import LinearMean, Mean
 
+COUNTED = ("poisson", "negative_binomial")
 # The cells of a fit, times its time steps, stay near this number.
 SAMPLE_VALUES = 600_000
 # As a share of the mean count. It admits zeros, and keeps tiny units from steering the fit.
@@ -79,12 +80,12 @@ class Support(ABC):
         return np.maximum(np.exp(np.minimum(response + self.baseline, 100)) - self.offset, 0)
 
     @abstractmethod
-    def mean(self, region: Region) -> Mean:
-        """The mean of the response."""
+    def mean(self, region: Region, counted: bool) -> Mean:
+        """The mean of the response. A likelihood of counts takes zeros with no offset."""
 
     @abstractmethod
-    def density(self, predictor: Floats, field: Floats) -> Floats:
-        """Counts per km2 from the linear predictor and the field on cells."""
+    def density(self, design: Design, coefficients: Floats, field: Floats) -> Floats:
+        """Counts per km2 as (cells, steps). It may overwrite `field`, of the same shape."""
 
     def _standardise(self, values: list[Floats], weights: Floats) -> None:
         """Learn each layer's mean and SD from its values (steps, rows). A constant one is muted."""
@@ -110,16 +111,19 @@ class UnitSupport(Support):
         self.ceiling = float(np.nanmax(self.response) + np.log(1e4))
         self._standardise(list(region.panel[:, self.steps].T), np.ones(len(region)))
 
-    def mean(self, region: Region) -> Mean:
+    def mean(self, region: Region, counted: bool) -> Mean:
         X = ((region.panel[:, self.steps] - self.centre) / self.sd).T
         return LinearMean(np.concatenate([np.ones((1, *self.counts.shape)), X]), self.response)
 
-    def density(self, predictor: Floats, field: Floats) -> Floats:
-        return np.exp(np.minimum(predictor + field, self.ceiling))
+    def density(self, design: Design, coefficients: Floats, field: Floats) -> Floats:
+        return np.exp(np.minimum(design.predictor(coefficients) + field, self.ceiling))
 
 
 class CellSupport(Support):
-    """Density is a softplus of each cell's layers, and is summed over the unit."""
+    """Density is a softplus of each cell's layers, and is summed over the unit.
+
+    The predictor counts in multiples of the mean density, and is the density itself above BEND.
+    """
 
     def __init__(self, region: Region) -> None:
         super().__init__(region)
@@ -133,13 +137,15 @@ class CellSupport(Support):
         ]
         self._standardise(values, cells.area)
 
-    def mean(self, region: Region) -> Mean:
+    def mean(self, region: Region, counted: bool) -> Mean:
         cells = self._sample(region)
-        return SummedMean(cells, Design(cells, self, self.steps), self.scale, self.offset)
+        offset = self.offset * (1e-6 if counted else 1)
+        return SummedMean(cells, Design(cells, self, self.steps), self.scale, offset)
 
-    def density(self, predictor: Floats, field: Floats) -> Floats:
-        density = softplus(predictor)
-        density *= np.exp(field + np.float32(np.log(self.scale)))
+    def density(self, design: Design, coefficients: Floats, field: Floats) -> Floats:
+        density = softplus(design.predictor(coefficients / BEND))
+        field += np.float32(np.log(self.scale))
+        density *= np.exp(field, out=field)
         return density
 
     def _sample(self, region: Region) -> Cells:
@@ -147,11 +153,9 @@ class CellSupport(Support):
 
 
 class SummedMean:
-    """`log(offset + sum over the unit's cells of area x scale x softplus(predictor))`."""
+    """`log(offset + sum over the unit's cells of area x scale x softplus(predictor / BEND))`."""
 
-    linear = False
-    level = float(np.log(np.expm1(1 / BEND)))
-    effect = 1 / BEND
+    linear, level, effect = False, 1.0, 1.0
 
     def __init__(self, cells: Cells, design: Design, scale: float, offset: Floats) -> None:
         self.design, self.offset, self.columns = design, offset, len(design.timed)
@@ -161,13 +165,11 @@ class SummedMean:
         self.summing = sparse.csr_array(entries, shape=(len(offset), len(cells)))
 
     def value(self, coefficients: Floats) -> Floats:
-        return np.log(
-            (self.summing @ softplus(self.design.predictor(coefficients))).T + self.offset
-        )
+        return np.log(self._totals(softplus(self.design.predictor(coefficients / BEND))))
 
     def slopes(self, coefficients: Floats) -> Floats:
         design = self.design
-        density = softplus(design.predictor(coefficients))
+        density = softplus(design.predictor(coefficients / BEND))
         rise = -np.expm1(-density)
         slopes = np.empty((self.columns, coefficients.shape[1], len(self.offset)))
         for column, values in zip(np.flatnonzero(design.timed), design.moving, strict=True):
@@ -175,7 +177,7 @@ class SummedMean:
         rise *= self.weight[:, None]
         rows = map(slice, self.starts[:-1], self.starts[1:])
         slopes[~design.timed] = np.stack([design.fixed[r].T @ rise[r] for r in rows], axis=-1)
-        return slopes / ((self.summing @ density).T + self.offset)
+        return slopes / (BEND * self._totals(density))
 
     def symbolic(self, coefficients: Any) -> Any:
         import pytensor.tensor as pt
@@ -184,6 +186,9 @@ class SummedMean:
         predictor = pt.dot(design.fixed.astype(float), coefficients[np.flatnonzero(~design.timed)])
         for column, values in zip(np.flatnonzero(design.timed), design.moving, strict=True):
             predictor += coefficients[column] * values
-        counts = pt.softplus(predictor) * self.weight[:, None]
+        counts = pt.softplus(predictor / BEND) * self.weight[:, None]
         totals = pt.zeros((len(self.offset), design.moving.shape[2]))
         return pt.log(pt.inc_subtensor(totals[self.unit], counts).T + self.offset)
+
+    def _totals(self, density: Floats) -> Floats:
+        return (self.summing @ density).T + self.offset

@@ -1,0 +1,243 @@
+"""The same model in PyMC, sampled by NUTS, with likelihoods that the fast engine lacks."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+from scipy import stats
+from scipy.spatial.distance import cdist
+
+from finegrid.core.arrays import Floats
+from finegrid.core.errors import InputError, NotApplicable, require_choice
+from finegrid.models.bayes.arviz_bridge import convergence
+from finegrid.models.bayes.kernels import autoregressive, matern
+from finegrid.models.bayes.leave_out import leave_sites_out
+from finegrid.models.bayes.posterior import POINTS, Draws, Posterior, State
+from finegrid.models.bayes.priors import Hyper, Hyperprior
+from finegrid.models.bayes.problem import Problem, require_count
+from finegrid.models.bayes.space import EXACT_SITES
+from finegrid.models.bayes.support import COUNTED, Support
+
+log = logging.getLogger(__name__)
+
+DEFAULTS: dict[str, Any] = {"draws": 1000, "tune": 1000, "chains": 2, "target_accept": 0.9}
+STUDENT_DEGREES = 4
+# These likelihoods take the nugget's place. Poisson counts keep it, as overdispersion.
+OWN_NOISE = ("student_t", "negative_binomial")
+
+
+def build_model(problem: Problem, support: Support, likelihood: str) -> pm.Model:
+    """Variables: the hyperparameters, `coefficients`, and `latent` unless the noise is normal."""
+    space, prior, known = problem.space, problem.prior, np.isfinite(problem.y)
+    if space.frame is not None:
+        raise NotApplicable(
+            f'engine = "pymc" takes at most {EXACT_SITES} units, and no knots. Use engine = "fast".'
+        )
+    counts = support.counts[known]
+    if likelihood in COUNTED and (counts != counts.round()).any():
+        raise InputError(
+            f'likelihood = "{likelihood}" needs whole counts, and some have fractions. Round them, '
+            'or use "normal" or "student_t".'
+        )
+    with pm.Model() as model:
+        hyper = _hyperparameters(prior)
+        mean = problem.mean.symbolic(problem.by_step(_coefficients(problem, hyper)))
+        distance = cdist(space.sites, space.sites)
+        field = matern(distance, hyper.range, space.smoothness, pt.exp, lambda x: pt.kv(1, x))
+        in_space = hyper.field_sd**2 * field / np.outer(space.scales, space.scales)
+        in_space += (hyper.unit_sd**2 + prior.smallest_nugget**2 / 100) * np.eye(len(distance))
+        in_time = pt.as_tensor(autoregressive(problem.times, problem.times, hyper.rho))
+        if likelihood in OWN_NOISE:
+            normal = pm.Normal("innovations", shape=known.shape)
+            signal = pt.linalg.cholesky(in_time) @ normal @ pt.linalg.cholesky(in_space).T
+            latent = pm.Deterministic("latent", mean + signal * space.scales)
+        else:
+            latent = _response(problem.y, free=likelihood == "poisson")
+            whitened = ((latent - mean) / space.scales).ravel()
+            process = pm.KroneckerNormal.dist(
+                mu=np.zeros(known.size), covs=[in_time, in_space], sigma=hyper.nugget_sd
+            )
+            pm.Potential("process", pm.logp(process, whitened))
+        step, site = np.nonzero(known)
+        seen, noise = latent[step, site], hyper.nugget_sd * space.scales[site]
+        expected = pt.exp(seen + support.baseline[site])
+        if likelihood == "student_t":
+            pm.StudentT(
+                "count", nu=STUDENT_DEGREES, mu=seen, sigma=noise, observed=problem.y[known]
+            )
+        elif likelihood == "poisson":
+            pm.Poisson("count", mu=expected, observed=counts.astype(int))
+        elif likelihood == "negative_binomial":
+            pm.NegativeBinomial("count", mu=expected, alpha=noise**-2, observed=counts.astype(int))
+    return model
+
+
+def _hyperparameters(prior: Hyperprior) -> Hyper:
+    values = {}
+    for name, rate in prior.rates.items():
+        if name == "range":
+            values[name] = pm.InverseGamma(name, alpha=1, beta=rate, initval=rate)
+        elif name == "rho":
+            distance = pm.Truncated("rho_distance", pm.Exponential.dist(lam=rate), lower=0, upper=1)
+            values[name] = pm.Deterministic(name, 1 - distance**2)
+        elif name == "nugget_sd":
+            free = pm.Exponential("nugget_above_floor", lam=rate)
+            values[name] = pm.Deterministic(name, pt.sqrt(free**2 + prior.smallest_nugget**2))
+        else:
+            values[name] = pm.Exponential(name, lam=rate)
+    return Hyper(**values)
+
+
+def _coefficients(problem: Problem, hyper: Hyper) -> Any:
+    """Their prior SDs are linear in two hyperparameters, which gives the symbolic form."""
+    fixed, steady, drifting = (
+        problem.prior.coefficient_sd(Hyper(1, coefficient_sd=a, drift_sd=b), problem.shape)
+        for a, b in ((0.0, 0.0), (1.0, 0.0), (0.0, 1.0))
+    )
+    sd = fixed + hyper.coefficient_sd * (steady - fixed) + hyper.drift_sd * (drifting - fixed)
+    return pm.Deterministic("coefficients", pm.Normal("standardised", shape=problem.shape) * sd)
+
+
+def _response(y: Floats, free: bool) -> Any:
+    """The normal layer of the model: data with its gaps unknown, or unknown throughout."""
+    gaps = np.isnan(y)
+    start = np.where(gaps, np.nanmean(y, axis=0), y)
+    if free:
+        return pm.Flat("latent", shape=y.shape, initval=start)
+    if not gaps.any():
+        return pt.as_tensor(y)
+    unknown = pm.Flat("missing", shape=int(gaps.sum()), initval=start[gaps])
+    return pt.set_subtensor(pt.as_tensor(start)[np.nonzero(gaps)], unknown)
+
+
+class NutsPosterior(Posterior):
+    """Given each draw, the field is normal, and is predicted just as the fast engine does it."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        support: Support,
+        likelihood: str,
+        options: Mapping[str, Any],
+        seed: int,
+    ) -> None:
+        options = _checked(options)
+        self.problem, self.support, self.likelihood = problem, support, likelihood
+        self.panel = problem.linearised(np.zeros(problem.shape))
+        trace = pm.sample(
+            **options,
+            model=build_model(problem, support, likelihood),
+            cores=1,
+            random_seed=seed,
+            nuts_sampler="pymc",
+            init="adapt_diag",
+            progressbar=False,
+            compute_convergence_checks=False,
+        )
+
+        def flat(name: str, group: str = "posterior") -> Floats:
+            values = trace[group][name].to_numpy()
+            return values.reshape(-1, *values.shape[2:])
+
+        hyper = {name: flat(name) for name in problem.prior.names}
+        hypers = [Hyper(**row) for row in pd.DataFrame(hyper).to_dict("records")]
+        latents = [None] * len(hypers) if likelihood == "normal" else flat("latent")
+        states = list(map(State, hypers, flat("coefficients"), latents))
+        self._all = Draws(states, hyper, options["chains"], flat("diverging", "sample_stats"))
+        self.states = states[:: max(1, len(states) // (2 * POINTS))]
+        self.weights = np.full(len(self.states), 1 / len(self.states))
+        self._diagnostics = self._diagnose()
+
+    @property
+    def coefficients(self) -> Floats:
+        return self._all.coefficients.mean(axis=0)
+
+    def draws(self, size: int, seed: int) -> Draws:
+        """Thin each chain evenly, to `size` draws in all if there are more."""
+        states, hyper, chains, diverging = self._all
+        length = len(states) // chains
+        within = np.linspace(0, length - 1, min(length, -(-size // chains))).astype(int)
+        picks = (length * np.arange(chains)[:, None] + within).ravel()
+        hyper = {name: values[picks] for name, values in hyper.items()}
+        return Draws([states[k] for k in picks], hyper, chains, np.asarray(diverging)[picks])
+
+    def draw(self, rng: np.random.Generator) -> State:
+        return self._all.states[rng.integers(len(self._all.states))]
+
+    def residual(self, state: State) -> Floats:
+        residual = self.problem.residual(state.coefficients)
+        return residual if state.latent is None else residual + (state.latent - self.problem.y)
+
+    def covariance(self, state: State) -> Any:
+        if self.likelihood in OWN_NOISE:
+            exact = state.hyper._replace(nugget_sd=self.problem.prior.smallest_nugget)
+            return self.panel.covariance(exact)
+        return super().covariance(state)
+
+    def log_likelihood(self, state: State) -> Floats:
+        if state.latent is None:
+            return leave_sites_out(self.covariance(state), self.residual(state)).log_density
+        noise = self._noise(state.latent, state.hyper)
+        if self.likelihood == "student_t":
+            return np.nansum(noise.logpdf(self.problem.y), axis=0)
+        return np.nansum(noise.logpmf(self.support.counts), axis=0)
+
+    def observe(self, signal: Floats, hyper: Hyper, rng: np.random.Generator) -> Floats:
+        if self.likelihood not in OWN_NOISE:
+            signal = super().observe(signal, hyper, rng)
+        if self.likelihood == "normal":
+            return signal
+        values = self._noise(np.nan_to_num(signal), hyper).rvs(random_state=rng)
+        if self.likelihood in COUNTED:
+            values = np.log(np.maximum(values + self.support.offset, 1e-99)) - self.support.baseline
+        return np.where(np.isnan(signal), np.nan, values)
+
+    def diagnostics(self) -> dict[str, float]:
+        return self._diagnostics
+
+    def _noise(self, latent: Floats, hyper: Hyper) -> Any:
+        sd = hyper.nugget_sd * self.problem.space.scales
+        if self.likelihood == "student_t":
+            return stats.t(STUDENT_DEGREES, latent, sd)
+        expected = np.exp(np.minimum(latent + self.support.baseline, 35))
+        if self.likelihood == "poisson":
+            return stats.poisson(expected)
+        return stats.nbinom(sd**-2, 1 / (1 + expected * sd**2))
+
+    def _diagnose(self) -> dict[str, float]:
+        draws = self._all
+        table = pd.DataFrame(draws.coefficients.reshape(len(draws.states), -1))
+        table = table.assign(**draws.hyper)
+        # Only a chain that never moved has a constant column, and its figures are not defined.
+        stuck = (table.to_numpy().reshape(draws.chains, -1, table.shape[1]).std(axis=1) == 0).any()
+        figures = None if stuck else convergence(table, draws.chains)
+        r_hat = np.inf if figures is None else float(figures["r_hat"].max())
+        effective = 0.0 if figures is None else float(figures["ess_bulk"].min())
+        divergences = int(np.sum(np.asarray(draws.diverging)))
+        if r_hat > 1.01 or effective < 100 * draws.chains or divergences:
+            log.warning(
+                "The chains of bayes have not converged: R-hat is up to %.3f (aim for 1.01), the "
+                "fewest effective draws are %.0f (aim for %d), and %d transitions diverged. Do not "
+                "rely on this fit. Raise draws, tune or target_accept in the model's `nuts` table.",
+                *(r_hat, effective, 100 * draws.chains, divergences),
+            )
+        return {
+            "largest R-hat": r_hat,
+            "fewest effective draws": effective,
+            "divergent transitions": divergences,
+        }
+
+
+def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    for name in options:
+        require_choice("setting in nuts", name, DEFAULTS)
+    options = DEFAULTS | dict(options)
+    for name, least in ("draws", 8), ("tune", 0), ("chains", 2):
+        require_count(f"nuts.{name}", options[name], least)
+    if not (isinstance(options["target_accept"], float) and 0 < options["target_accept"] < 1):
+        raise InputError(f"nuts.target_accept = {options['target_accept']!r} must be in (0, 1).")
+    return options

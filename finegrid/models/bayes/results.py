@@ -1,0 +1,153 @@
+"""A fitted model as labelled tables and arrays. None of this needs ArviZ."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from finegrid.core.arrays import Floats, Labels
+from finegrid.core.times import Times
+from finegrid.models.bayes.field import draw_field, evaluate
+from finegrid.models.bayes.kernels import autoregressive_paths
+from finegrid.models.bayes.memo import Memo
+from finegrid.models.bayes.posterior import FastPosterior, Posterior, State
+from finegrid.models.bayes.priors import Hyper
+from finegrid.models.bayes.support import Support
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+CHECKED = {"mean": np.mean, "SD": np.std, "median": np.median, "maximum": np.max}
+
+
+def summarise(draws: pd.DataFrame) -> pd.DataFrame:
+    """One row per parameter."""
+    quantiles = {"q05": draws.quantile(0.05), "q95": draws.quantile(0.95)}
+    table = pd.DataFrame({"mean": draws.mean(), "sd": draws.std()} | quantiles)
+    return table.rename_axis("parameter")
+
+
+class Results:
+    def __init__(self, posterior: Posterior, support: Support, ids: Labels, times: Times) -> None:
+        self.posterior, self.support, self.times = posterior, support, times
+        self.ids = [str(unit) for unit in ids]
+        taken = {"intercept", *Hyper._fields}
+        names = (layer.name for layer in support.layers)
+        self.names = ["intercept", *(f"{n} (layer)" if n in taken else n for n in names)]
+        self._replicates = Memo(1)
+
+    def draws(self, size: int, seed: int) -> pd.DataFrame:
+        draws = self.posterior.draws(size, seed)
+        return self._frame(draws.coefficients, draws.hyper)
+
+    def prior_draws(self, size: int, seed: int) -> pd.DataFrame:
+        return self._frame(*self.posterior.problem.prior_draws(size, seed))
+
+    def tables(self, size: int, seed: int) -> dict[str, pd.DataFrame]:
+        figures = self.posterior.diagnostics() | self._left_out()
+        return {
+            "bayes_parameters": summarise(self.draws(size, seed)).reset_index(),
+            "bayes_diagnostics": pd.DataFrame(figures.items(), columns=["figure", "value"]),
+            "bayes_predictive_checks": self.checks(size, seed),
+        }
+
+    def replicates(self, size: int, seed: int) -> Floats:
+        """Counts (draws, steps, units) simulated on the fitted field, with new unit terms."""
+
+        def simulate() -> Floats:
+            rng = np.random.default_rng([seed, 1])
+            states = self.posterior.draws(size, seed).states
+            return self.support.to_counts(self._simulate(states, rng)).astype(np.float32)
+
+        return self._replicates.get((size, seed), simulate)
+
+    def checks(self, size: int, seed: int) -> pd.DataFrame:
+        """Posterior predictive checks. A share near 0 or 1 marks what the model misses."""
+        known = np.isfinite(self.support.counts)
+        replicates, rows = self.replicates(size, seed)[:, known], []
+        for name, statistic in CHECKED.items():
+            seen, simulated = statistic(self.support.counts[known]), statistic(replicates, axis=1)
+            interval = np.quantile(simulated, [0.05, 0.95])
+            rows.append((f"{name} count", seen, *interval, np.mean(simulated > seen)))
+        return pd.DataFrame(rows, columns=["statistic", "observed", "q05", "q95", "share_above"])
+
+    def tree(self, size: int, seed: int) -> "xr.DataTree":
+        """The groups that ArviZ knows, with named dimensions."""
+        import xarray as xr
+
+        posterior, draws = self.posterior, self.posterior.draws(size, seed)
+        labels = {
+            "layer": self.names,
+            "unit": self.ids,
+            "time": np.array(self.times.names)[self.support.steps],
+        }
+
+        def group(variables: dict[str, tuple[Any, ...]], chains: int | None) -> xr.Dataset:
+            if chains:
+                variables = {
+                    name: (("chain", "draw", *dims), values.reshape(chains, -1, *values.shape[1:]))
+                    for name, (dims, values) in variables.items()
+                }
+            dataset = xr.Dataset(variables)
+            sizes = dataset.sizes.items()
+            return dataset.assign_coords({d: labels.get(str(d), np.arange(n)) for d, n in sizes})
+
+        by_unit = np.empty((len(draws.states), len(self.ids)))
+        for index in _by_range(draws.states):
+            by_unit[index] = posterior.log_likelihood(draws.states[index])
+        counts = {"count": (("time", "unit"), self.replicates(size, seed))}
+        groups = {
+            "posterior": group(self._parameters(draws.coefficients, draws.hyper), draws.chains),
+            "prior": group(self._parameters(*posterior.problem.prior_draws(size, seed)), 1),
+            "posterior_predictive": group(counts, draws.chains),
+            "log_likelihood": group({"count": (("unit",), by_unit)}, draws.chains),
+            "observed_data": group({"count": (("time", "unit"), self.support.counts)}, None),
+        }
+        if draws.diverging is not None:
+            groups["sample_stats"] = group({"diverging": ((), draws.diverging)}, draws.chains)
+        return xr.DataTree.from_dict(groups)
+
+    def _frame(self, coefficients: Floats, hyper: dict[str, Floats]) -> pd.DataFrame:
+        steady = (coefficients + self.posterior.problem.prior_mean)[:, :, 0]
+        return pd.DataFrame(steady, columns=self.names).assign(**hyper)
+
+    def _parameters(self, coefficients: Floats, hyper: dict[str, Floats]) -> dict[str, Any]:
+        problem = self.posterior.problem
+        variables: dict[str, Any] = {name: ((), values) for name, values in hyper.items()}
+        variables["coefficient"] = ("layer",), (coefficients + problem.prior_mean)[:, :, 0]
+        if problem.curves.terms:
+            variables["coefficient_by_time"] = ("layer", "time"), problem.by_step(coefficients)
+        return variables
+
+    def _simulate(self, states: list[State], rng: np.random.Generator) -> Floats:
+        posterior, problem = self.posterior, self.posterior.problem
+        space, order = problem.space, _by_range(states)
+        fields = [draw_field(posterior, states[index], problem.times, rng) for index in order]
+        responses = np.empty((len(states), *problem.y.shape))
+        for index, field in zip(order, evaluate(fields, space, space.knots), strict=True):
+            state = states[index]
+            trend = (problem.y if state.latent is None else state.latent) - posterior.residual(
+                state
+            )
+            own = autoregressive_paths(problem.times, state.hyper.rho, len(space.sites), rng)
+            signal = trend + space.spread(field) + state.hyper.unit_sd * space.scales * own
+            responses[index] = posterior.observe(signal, state.hyper, rng)
+        return responses
+
+    def _left_out(self) -> dict[str, float]:
+        if not isinstance(self.posterior, FastPosterior):
+            return {}
+        error, variance, log_density = self.posterior.left_out()
+        known = np.isfinite(error)
+        covered = np.abs(error[known]) < special.ndtri(0.95) * np.sqrt(variance[known])
+        return {
+            "log density of left-out units": float(log_density.sum()),
+            "RMSE of left-out units, in logs": float(np.sqrt(np.mean(error[known] ** 2))),
+            "coverage of their 90% intervals": float(covered.mean()),
+        }
+
+
+def _by_range(states: list[State]) -> list[int]:
+    """An order in which neighbours share their decompositions."""
+    return sorted(range(len(states)), key=lambda index: states[index].hyper)
