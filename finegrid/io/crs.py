@@ -1,5 +1,6 @@
 """The coordinate reference system of a layer, checked against its coordinates."""
 
+from contextlib import suppress
 from typing import Any
 
 from pyproj import CRS
@@ -15,7 +16,7 @@ def choose_crs(declared: str | int | None, stored: Any, bounds: Bounds, name: st
     if not declared and not stored:
         raise InputError(f"{name} has no coordinate reference system. {remedy}")
     try:
-        crs = CRS.from_user_input(declared or stored).to_2d()
+        crs = _by_code(CRS.from_user_input(declared or stored).to_2d())
     except CRSError:
         raise InputError(f"{name}: {declared or stored!r} is not a known CRS. {remedy}") from None
     if not (crs.is_geographic or crs.is_projected):
@@ -34,4 +35,14 @@ def choose_crs(declared: str | int | None, stored: Any, bounds: Bounds, name: st
             f"{name}: its CRS is in degrees, but {extent}. "
             "Set `crs` to the CRS of these coordinates, or remove stray ones."
         )
+    return crs
+
+
+def _by_code(crs: CRS) -> CRS:
+    """A CRS as its code defines it here. GDAL and pyproj may carry different EPSG editions."""
+    code = crs.to_json_dict().get("id")
+    with suppress(CRSError):
+        known = CRS.from_authority(code["authority"], code["code"]) if code else crs
+        if known.coordinate_operation == crs.coordinate_operation:
+            return known
     return crs

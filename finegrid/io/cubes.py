@@ -56,11 +56,12 @@ def open_cube(source: Path | xr.DataArray | xr.Dataset, variable: str | None) ->
     ]
     scale, offset = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
     bands = [
-        Band(cube, index, label, tuple(nodata), scale, offset)
+        Band(cube, index, label, tuple(map(float, nodata)), scale, offset)
         for index, label in enumerate(_labels(array, steps))
     ]
     stored = array.rio.set_spatial_dims(x, y)
-    crs = stored.rio.crs.to_wkt() if stored.rio.crs else None
+    loose = [coord.attrs["crs_wkt"] for coord in array.coords.values() if "crs_wkt" in coord.attrs]
+    crs = stored.rio.crs.to_wkt() if stored.rio.crs else next(iter(loose), None)
     if crs is None and fold(x).startswith("lon"):
         crs = "EPSG:4326"
     (left, width), (top, height) = (_spacing(stored, dim, dim == x, name) for dim in (x, y))
@@ -82,6 +83,8 @@ def _open(path: Path) -> xr.Dataset:
 
 
 def _variable(data: xr.Dataset, variable: str | None, name: str) -> xr.DataArray:
+    # Writers often leave out the attribute that ties a variable to its CRS.
+    data = data.set_coords([key for key in data.data_vars if "crs_wkt" in data[key].attrs])
     names = [key for key, array in data.data_vars.items() if array.ndim >= 2]
     if variable is not None:
         return data[names[find("variable", variable, names, name)]]

@@ -117,7 +117,7 @@ def read_panel(
     if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() in VECTOR:
         from finegrid.io.vectors import read_features
 
-        reading = VectorOptions(**options.model_dump())
+        reading = VectorOptions(**options.model_dump(include=set(VectorOptions.model_fields)))
         table: Table = read_features(source, options=reading, keep_empty=True)
     else:
         table = read_table(source, columns=columns, options=options)

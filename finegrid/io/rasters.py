@@ -1,12 +1,10 @@
 """Rasters from files or xarray objects, read by window and brought onto any grid."""
 
-import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from os import PathLike
-from os.path import commonpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -23,7 +21,7 @@ from finegrid.io.crs import choose_crs
 from finegrid.io.names import FilePath, expand, find
 from finegrid.io.options import RASTER_DEFAULTS, TABLE_DEFAULTS, RasterOptions, TableOptions
 from finegrid.io.regrid import SNAP, Footprints, Placement
-from finegrid.io.stamps import is_stamp, parse_stamps
+from finegrid.io.stamps import is_stamp, parse_stamps, times_in_labels
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -65,7 +63,7 @@ class Raster:
             )
         labels = self.labels
         if all(isinstance(label, str) for label in labels):
-            labels = _without_common_words(labels)
+            labels = times_in_labels(labels)
         return parse_stamps(labels, options, lambda i: f"{self.name}, band {i + 1}")
 
     def read(
@@ -265,18 +263,3 @@ def _select(stack: Stack, options: RasterOptions) -> list[Band]:
         position = band - 1 if isinstance(band, int) else find("band", band, labels, stack.name)
         chosen.append(stack.bands[position])
     return chosen
-
-
-def _without_common_words(labels: list[str]) -> list[str]:
-    """What tells labels apart, with the whole of any date in it.
-
-    >>> _without_common_words(["v2_lights_2020-01_avg", "v2_lights_2020-02_avg"])
-    ['2020-01', '2020-02']
-    """
-    if all(is_stamp(label) and label[-1].isdigit() for label in labels):
-        return labels
-    start = re.sub(r"\d[\d_./T: -]*$|(?<=\d{4})\D+$", "", commonpath(labels))
-    end = re.sub(r"^[\d_./:-]*\d", "", commonpath([label[::-1] for label in labels])[::-1])
-    if len(set(labels)) == 1:
-        return [re.sub(r"^\D+|\D+$", "", label) or label for label in labels]
-    return [label.removeprefix(start).removesuffix(end) for label in labels]

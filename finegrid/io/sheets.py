@@ -79,11 +79,10 @@ def read_workbook(path: Path, columns: Sequence[str], options: TableOptions) -> 
         raise InputError(f"{path.name} has the sheets {listing(best)}. Set `sheet` to one of them.")
     rows = sheets[best[0]]
     top = _header_row(rows[:HEAD_ROWS], columns, path.name)
-    header = ["" if cell is None else str(cell) for cell in rows[top]]
-    frame = pd.DataFrame(rows[top + 1 :], dtype=object)
-    frame = frame.reindex(columns=range(max(len(header), frame.shape[1])))
-    frame.index += top + 2
-    return _tidy(frame, header + [""] * (frame.shape[1] - len(header)))
+    width = max(map(len, rows))
+    header, *body = ([*row, *[None] * (width - len(row))] for row in rows[top:])
+    frame = pd.DataFrame(body, range(top + 2, len(rows) + 1), range(width), dtype=object)
+    return _tidy(frame, ["" if cell is None else str(cell) for cell in header])
 
 
 def _decode(path: Path, encoding: str | None) -> str:
@@ -131,8 +130,8 @@ def _header_row(rows: Rows, columns: Sequence[str], name: str) -> int:
     widths = Counter(count for count in filled if count > 1)
     usual = max(widths, key=lambda count: (widths[count], count), default=1)
     # A header may leave its first cell blank, above row labels.
-    enough = max(usual - 1, min(usual, 2))
-    return max(range(len(rows)), key=lambda i: (_matches(rows[i], columns), filled[i] >= enough))
+    wide = [n + (n > 1 and not row[0]) >= usual for n, row in zip(filled, rows, strict=True)]
+    return max(range(len(rows)), key=lambda i: (_matches(rows[i], columns), wide[i]))
 
 
 def _regular_cells(body: str, separator: str, width: int) -> list[pa.ChunkedArray] | None:

@@ -17,6 +17,10 @@ YEAR_LAST = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b[.,]?(.*)")
 YEAR_FIRST = re.compile(r"(\d{4})[./_年-] ?(\d{1,2})(?:[./_月-] ?(\d{1,2})日?|月)?(?!\d)(.*)")
 COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)?(?:[T_ ]?(\d\d)(\d\d)?(\d\d)?)?")
 MONTH_NAME = re.compile(r"(?=.*\b\d{4}\b).*\b(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)", re.I)
+EMBEDDED = re.compile(
+    r"\d{4}(?:[-_./]\d\d){1,2}(?:[T _]\d\d(?::?\d\d){0,2})?(?![\da-z])|\d{8}[T_]\d{2,6}\b|\d+"
+)
+BAND_NUMBER = re.compile(r"(b|band|layer)[ _]?\d+", re.IGNORECASE)
 EPOCHS = {"excel": ("D", "1899-12-30"), "unix": ("s", "1970-01-01")}
 
 Locate = Callable[[int], str]
@@ -31,6 +35,21 @@ def is_stamp(label: str) -> bool:
     label = _plain(label)
     dated = any(form.match(label) for form in (YEAR_LAST, YEAR_FIRST, COMPACT, MONTH_NAME))
     return dated or _step(label) is not None
+
+
+def times_in_labels(labels: list[str]) -> list[str]:
+    """The first number or date that tells labels apart, unless they are times already.
+
+    >>> times_in_labels(["v2_lights_2020-01_avg", "v2_lights_2020-02_avg"])
+    ['2020-01', '2020-02']
+    """
+    bare = all(is_stamp(label) and not re.search(r"_\D", label) for label in labels)
+    if bare or BAND_NUMBER.fullmatch(labels[0]):
+        return labels
+    parts = [list(part) for part in zip(*map(EMBEDDED.findall, labels), strict=False)]
+    if len(labels) == 1:
+        parts.sort(key=lambda part: -len(part[0]))
+    return next((part for part in parts if len(set(part)) == len(labels)), labels)
 
 
 def parse_stamps(

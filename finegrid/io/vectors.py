@@ -55,11 +55,11 @@ class Features(Table):
             return self
         moved = copy.copy(self)
         geometry = self.geometry.to_crs(crs)
-        if np.isinf(geometry.total_bounds).any():
+        if (lost := np.isinf(shapely.bounds(geometry.to_numpy())).any(axis=1)).any():
             raise InputError(
-                f"{self.name} cannot be projected from {self.geometry.crs.name} to "
-                f"{geometry.crs.name}. Check `crs`, swapped longitude and latitude, and strays "
-                "far from the study area."
+                f"{self.name}: rows {listing(self.frame.index[lost])} lie too far from the study "
+                f"area to be projected to {geometry.crs.name}. Remove them if they are strays; "
+                "else check `crs`, and whether longitude and latitude are swapped."
             )
         # Projection can make edges cross that only touched.
         moved.geometry = gpd.GeoSeries(_repair(geometry.to_numpy())[0], crs=geometry.crs)
@@ -108,7 +108,7 @@ def _open(
     if isinstance(source, gpd.GeoSeries):
         source = gpd.GeoDataFrame(geometry=source)
     if isinstance(source, gpd.GeoDataFrame) and source.active_geometry_name:
-        return _from_frame(source, "the data frame", options)
+        return _from_frame(source, "the GeoDataFrame", options)
     if isinstance(source, pd.DataFrame):
         return _from_coordinates(source, columns, options)
     path = existing(source)
@@ -194,7 +194,7 @@ def _from_gdal(
     )
     shape = meta["geometry_name"] or "wkb_geometry"
     shapes = shapely.from_wkb(_straight(cells[shape], address, layer), on_invalid="fix")
-    cells = cells.drop_columns(shape)
+    cells = cells.select(names)
     try:
         cells.validate(full=True)
     except pa.ArrowInvalid as error:

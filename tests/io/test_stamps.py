@@ -1,0 +1,75 @@
+from datetime import date
+
+import pandas as pd
+import pytest
+
+from finegrid.core.errors import InputError
+from finegrid.io.tables import TableOptions, read_table
+
+
+def stamps(cells, **options):
+    return read_table(pd.DataFrame({"t": cells}), options=TableOptions(**options)).stamps("t")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[6, 18], [6.0, 18.0], ["H6", "h18"], ["06:00", "18:00:00"], ["6 AM", "6 pm"], ["6h", "18.0"]],
+)
+def test_hours(cells):
+    assert stamps(cells).dtype == "int64"
+    assert stamps(cells).tolist() == [6, 18]
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["2024-01-02", "2024-01-15"], {}),
+        (["2024/1/2", "2024年1月15日"], {}),
+        (["02/01/2024", "15/01/2024"], {}),
+        (["01/02/2024", "01/15/2024"], {}),
+        (["2.1.2024 0:00", "14.1.2024 24:00"], {}),
+        (["2 Jan 2024", "January 15, 2024"], {}),
+        ([20240102, 20240115], {}),
+        ([date(2024, 1, 2), date(2024, 1, 15)], {}),
+        (["02.01.24", "15.01.24"], {"date_format": "%d.%m.%y"}),
+        ([45293, 45306], {"date_format": "excel"}),
+        ([1704153600, 1705276800], {"date_format": "unix"}),
+    ],
+)
+def test_spellings_of_dates(cells, options):
+    assert stamps(cells, **options).equals(pd.DatetimeIndex(["2024-01-02", "2024-01-15"]))
+
+
+def test_day_and_month_are_never_guessed():
+    cells = ["01/01/2024", "01/02/2024"]
+    with pytest.raises(InputError, match=r"row 2.*'01/02/2024'.*`dayfirst"):
+        stamps(cells)
+    assert stamps(cells, dayfirst=True)[1] == pd.Timestamp("2024-02-01")
+    assert stamps(cells, dayfirst=False)[1] == pd.Timestamp("2024-01-02")
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "message"),
+    [
+        (["13/01/2024", "01/14/2024"], {}, "'01/14/2024'"),
+        (["13/01/2024"], {"dayfirst": False}, "'13/01/2024'"),
+        (["13/01/24"], {}, "`date_format`"),
+        ([45293], {}, "`date_format`"),
+        (["5", "6", "06:30"], {}, "row 3.*'06:30'"),
+        (["2024-01-02 06:00 CST"], {}, "CST"),
+        (["2024-01-02", None], {}, "row 2.*blank"),
+        (["2024-01-02"], {"date_format": "%d.%m.%Y"}, "does not fit"),
+        (["2024-01-02 06:00Z", "2024-01-02 07:00"], {}, "no UTC offset"),
+        (["2024-03-31 03:00"], {"timezone": "Europe/Helsinki"}, "does not exist"),
+    ],
+)
+def test_doubtful_times_are_refused(cells, options, message):
+    with pytest.raises(InputError, match=message):
+        stamps(cells, **options)
+
+
+def test_offsets_keep_the_local_hour_or_follow_the_zone():
+    assert stamps(["2024-01-02T06:00+05:30"]).hour.tolist() == [6]
+    change = ["2024-10-27T03:00+03:00", "2024-10-27T03:00+02:00"]
+    assert stamps(change).equals(pd.date_range("2024-10-27", periods=2, freq="h", tz="UTC"))
+    assert stamps(change, timezone="Europe/Helsinki").hour.tolist() == [3, 3]
