@@ -11,24 +11,35 @@ from finegrid.io.keys import Keys
 class TableOptions(Keys):
     """How to read a table. A key is needed only where the file leaves room for doubt."""
 
-    sheet: str | None = Field(None, description="Sheet of a workbook, if several would fit.")
+    sheet: str | None = Field(
+        default=None, description="Sheet of a workbook, if several would fit."
+    )
     encoding: str | None = Field(
-        None, description='Text encoding if not UTF-8, such as "cp1252", "cp932" or "utf-16".'
+        default=None,
+        description='Text encoding if not UTF-8, such as "cp1252", "cp932" or "utf-16".',
     )
     separator: str | None = Field(
-        None, min_length=1, max_length=1, description="Character between the cells of a row."
+        default=None,
+        min_length=1,
+        max_length=1,
+        description="Character between the cells of a row.",
     )
-    decimal: Literal[".", ","] | None = Field(None, description="Decimal mark.")
-    thousands: Literal[",", ".", " ", "'"] | None = Field(None, description="Thousands separator.")
+    decimal: Literal[".", ","] | None = Field(default=None, description="Decimal mark.")
+    thousands: Literal[",", ".", " ", "'"] | None = Field(
+        default=None, description="Thousands separator."
+    )
     missing: tuple[str | int | float, ...] = Field(
-        (), description='Values that stand for "not known", such as ["<5", -1].'
+        default=(), description='Values that stand for "not known", such as ["<5", -1].'
     )
     date_format: str | None = Field(
-        None, description='Spelling of dates, such as "%d/%m/%Y"; or "excel" or "unix" numbers.'
+        default=None,
+        description='Spelling of dates, such as "%d/%m/%Y"; or "excel" or "unix" numbers.',
     )
-    dayfirst: bool | None = Field(None, description="Whether 01/02/2024 is the 1st of February.")
+    dayfirst: bool | None = Field(
+        default=None, description="Whether 01/02/2024 is the 1st of February."
+    )
     timezone: str | None = Field(
-        None, description='Zone of local times, such as "Europe/Helsinki".'
+        default=None, description='Zone of local times, such as "Europe/Helsinki".'
     )
 
     @field_validator("missing", mode="before")
@@ -56,29 +67,30 @@ class TableOptions(Keys):
 class VectorOptions(TableOptions):
     """How to read polygons, lines or points."""
 
-    layer: str | None = Field(None, description="Layer of a file that holds several.")
+    layer: str | None = Field(default=None, description="Layer of a file that holds several.")
     crs: str | int | None = Field(
-        None, description='CRS of the coordinates, such as "EPSG:4326". Overrides the file\'s.'
+        default=None,
+        description='CRS of the coordinates, such as "EPSG:4326". Overrides the file\'s.',
     )
-    x: str | None = Field(None, description="Column of longitudes or eastings, in a table.")
-    y: str | None = Field(None, description="Column of latitudes or northings, in a table.")
+    x: str | None = Field(default=None, description="Column of longitudes or eastings, in a table.")
+    y: str | None = Field(default=None, description="Column of latitudes or northings, in a table.")
 
 
 class RasterOptions(Keys):
     """How to read a raster."""
 
     crs: str | int | None = Field(
-        None, description='CRS of the raster, such as "EPSG:3067". Overrides the file\'s.'
+        default=None, description='CRS of the raster, such as "EPSG:3067". Overrides the file\'s.'
     )
     nodata: float | tuple[float, ...] | None = Field(
-        None, description='Stored values that stand for "not known", besides those tagged.'
+        default=None, description='Stored values that stand for "not known", besides those tagged.'
     )
-    variable: str | None = Field(None, description="Variable of a NetCDF or Zarr data set.")
+    variable: str | None = Field(default=None, description="Variable of a NetCDF or Zarr data set.")
     band: int | str | None = Field(
-        None, description="The band to use: its number from 1, or label."
+        default=None, description="The band to use: its number from 1, or label."
     )
     bands: tuple[int | str, ...] | None = Field(
-        None, min_length=1, description="The bands to use, in order. By default, all."
+        default=None, min_length=1, description="The bands to use, in order. By default, all."
     )
 
     @model_validator(mode="after")

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,7 +32,7 @@ class Panel:
     name: str
     ids: Labels
     times: Times
-    columns: dict[str, Floats]
+    columns: Mapping[str, Floats]
 
     @property
     def total(self) -> Floats:

@@ -196,7 +196,7 @@ def open_raster(source: RasterSource, *, options: RasterOptions = RASTER_DEFAULT
     """Describe a raster without reading its values. Several files on one grid make a stack."""
     if isinstance(source, str | PathLike):
         stack = _open_files(expand(source), options.variable)
-    elif isinstance(source, list | tuple):
+    elif isinstance(source, Sequence):
         stack = _open_files([path for item in source for path in expand(item)], options.variable)
     else:
         from finegrid.io.cubes import open_cube

@@ -5,7 +5,7 @@ import logging
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ __all__ = ["Table", "TableOptions", "TableSource", "read_table"]
 
 log = logging.getLogger(__name__)
 
-TableSource = FilePath | pd.DataFrame
+TableSource: TypeAlias = FilePath | pd.DataFrame
 Column = str | int
 
 TEXT = (".csv", ".tsv", ".tab", ".txt")
@@ -89,7 +89,8 @@ class Table:
         words = self._words(column, blank={_word(value) for value in self.options.missing})
         codes, distinct = pd.factorize(words)
         uses = np.bincount(codes + 1, minlength=1)[1:]
-        usual = {fold(word): word for _, word in sorted(zip(uses, distinct, strict=True))}
+        ranked = sorted(zip(uses, map(str.isascii, distinct), distinct, strict=True))
+        usual = {fold(word): word for *_, word in ranked}
         if len(usual) == len(distinct):
             return words
         spellings = [usual[fold(word)] for word in distinct]

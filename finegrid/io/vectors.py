@@ -6,7 +6,7 @@ import logging
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import geopandas as gpd
 import numpy as np
@@ -29,7 +29,7 @@ __all__ = ["Features", "VectorOptions", "VectorSource", "read_features"]
 
 log = logging.getLogger(__name__)
 
-VectorSource = FilePath | pd.DataFrame | gpd.GeoSeries
+VectorSource: TypeAlias = FilePath | pd.DataFrame | gpd.GeoSeries
 Shape = Literal["polygon", "line", "point"]
 Shapes = NDArray[np.object_]
 

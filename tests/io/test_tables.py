@@ -166,8 +166,8 @@ def test_ids_are_text_and_never_blank():
 
 
 def test_spellings_of_one_category_are_merged(caplog):
-    table = read_table(pd.DataFrame({"use": ["SHOP", "shop", None, "ｓｈｏｐ", "shop", "Farm"]}))
-    assert table.text("use").tolist() == ["shop", "shop", None, "shop", "shop", "Farm"]
+    table = read_table(pd.DataFrame({"use": ["SHOP", "shop", None, "ｂａｒ", "shop", "bar"]}))
+    assert table.text("use").tolist() == ["shop", "shop", None, "bar", "shop", "bar"]
     assert "'SHOP'" in caplog.text
 
 
