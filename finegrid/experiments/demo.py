@@ -33,4 +33,9 @@ def demo(out: str | Path, *, overwrite: bool = False) -> pd.DataFrame:
         compared.write(folder)
         mapped.write(folder)
         record |= compared.manifest | mapped.manifest | record
+        record["notes"] = [*compared.manifest["notes"]]
+        record["notes"] += [
+            note for note in mapped.manifest["notes"] if note not in record["notes"]
+        ]
+        compared.report(mapped.sections(), record).write(folder)
     return compared.scores

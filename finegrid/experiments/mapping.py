@@ -20,6 +20,8 @@ from finegrid.io.folders import read_manifest, staged_folder
 from finegrid.io.runs import load_map, save_map, write_rasters
 from finegrid.io.writers import write_csv
 from finegrid.models.base import Model
+from finegrid.report.maps import map_section, model_section, study_facts
+from finegrid.report.page import Page, Section
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,26 @@ class MapRun:
         """Write the run folder."""
         with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
             self.write(folder)
+            self.report().write(folder)
         return Path(out)
+
+    def report(self) -> Page:
+        return Page(self.manifest["name"], self.sections(), self.manifest, self.facts)
+
+    def sections(self) -> list[Section]:
+        """This run's part of a report."""
+        name = self.manifest["model"]
+        sections = [map_section(self.map, name)]
+        if self.model is not None:
+            sections.append(model_section(name, self.model.tables()))
+        return sections
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return study_facts(self.map.units, self.map.grid)
+
+    def _repr_html_(self) -> str:
+        return self.report()._repr_html_()
 
     def write(self, folder: Path) -> None:
         write_rasters(folder, self.map)

@@ -1,0 +1,191 @@
+"""How well the models predict: the ablation plots, and predicted against observed."""
+
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from finegrid.evaluation.comparison import Comparison
+from finegrid.report.page import Chart, Section, Table
+from finegrid.report.style import MUTED, legend_below, panels, series_styles, short, styled, tick
+from finegrid.report.words import joined, number, percent
+
+MOST_SELECTIONS = 31
+MOST_POINTS = 6000
+COLUMNS = ["model", "covariates", "r2", "rmse", "mae", "relative_rmse", "r2_sd", "density_r2"]
+
+
+def selection_labels(names: list[str]) -> dict[str, str]:
+    """Short names for selections: what each adds to the last, or what it leaves out.
+
+    >>> list(selection_labels(["a", "a + b"]).values())
+    ['a', '+ b']
+    """
+    if _is_incremental(names):
+        return {
+            new: new.removeprefix(f"{old} ") for old, new in zip(["", *names], names, strict=False)
+        }
+    sets = names[-1].split(" + ")
+    labels = {}
+    for name in names:
+        absent = [each for each in sets if each not in name.split(" + ")]
+        lacks_one = len(absent) == 1 and len(sets) > 2
+        labels[name] = f"all but {absent[0]}" if lacks_one else name if absent else "all sets"
+    return labels
+
+
+@styled
+def ablation_figure(scores: pd.DataFrame) -> Figure:
+    """R2, and RMSE relative to the baseline, for each model under each covariate selection."""
+    labels = selection_labels(list(scores["covariates"].unique()))
+    stepwise = _is_incremental(list(labels)) and len(labels) > 1
+    best = scores.groupby("covariates")["r2"].max().nlargest(MOST_SELECTIONS).index
+    names = [name for name in labels if name in best or len(labels) <= MOST_SELECTIONS]
+    height = 4 if stepwise else 1.5 + 0.3 * len(names)
+    figure, (left, right) = panels(2, height=height)
+    baseline = scores["relative_rmse"].notna().any()
+    errors = 100 * (scores["relative_rmse"] - 1) if baseline else scores["rmse"]
+    r2 = scores["r2"]
+    measures = (
+        (left, "R² (higher is better)", r2, (min(r2.quantile(0.7) - 1, -0.25), 1)),
+        (
+            right,
+            "RMSE against the baseline, %" if baseline else "RMSE",
+            errors,
+            (-100, max(errors.quantile(0.3) + 150, 100) if baseline else np.inf),
+        ),
+    )
+    for axes, title, values, limits in measures:
+        for model, style in series_styles(scores["model"]).items():
+            own = scores["model"] == model
+            series = values[own].set_axis(scores["covariates"][own]).reindex(names)
+            _draw_series(axes, series.to_numpy(), limits, stepwise, label=model, **style)
+        ticks = [short(labels[name], 22 if stepwise else 44) for name in names]
+        if stepwise:
+            slanted = len(ticks) * max(map(len, ticks)) > 55
+            slant = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+            axes.set_xticks(range(len(names)), ticks, **slant)
+            axes.set_xlim(-0.3, len(names) - 0.7)
+        else:
+            axes.set_yticks(range(len(names)), ticks if axes is left else [""] * len(names))
+            axes.set_ylim(len(names) - 0.5, -0.5)
+        axes.set_title(title)
+    if baseline:
+        (right.axhline if stepwise else right.axvline)(0, color=MUTED, linewidth=0.8, zorder=1)
+    legend_below(figure, left)
+    return figure
+
+
+@styled
+def predictions_figure(comparison: Comparison) -> Figure:
+    """Predicted against observed counts, for each model under its best selection."""
+    best = best_rows(comparison.scores)
+    styles = series_styles(comparison.scores["model"])
+    figure, all_axes = panels(len(best), height=2.9)
+    groups = comparison.predictions.groupby(["model", "covariates"])
+    for axes, row in zip(all_axes, best.itertuples(), strict=True):
+        points = groups.get_group((row.model, row.covariates))
+        top = 1.3 * points["observed"].max() or 1
+        points = points.sample(min(len(points), MOST_POINTS), random_state=0)
+        axes.plot([0, top], [0, top], color=MUTED, linewidth=0.8)
+        axes.plot(
+            points["observed"],
+            points["predicted"].clip(upper=top),
+            "o",
+            color=styles[row.model]["color"],
+            alpha=float(np.clip(12 / np.sqrt(len(points)), 0.2, 0.7)),
+            markersize=3.5,
+            markeredgewidth=0,
+            rasterized=True,
+        )
+        axes.set(xlim=(0, top), ylim=(0, 1.02 * top), box_aspect=0.85)
+        axes.set_title(f"{short(row.model, 18)}   R² {number(round(row.r2, 2))}")
+        axes.locator_params(nbins=4)
+        axes.xaxis.set_major_formatter(tick)
+        axes.yaxis.set_major_formatter(tick)
+    figure.supxlabel("Observed count", size=9)
+    figure.supylabel("Predicted count", size=9)
+    return figure
+
+
+def best_rows(scores: pd.DataFrame) -> pd.DataFrame:
+    """Each model's row with the lowest RMSE, the best model first."""
+    return scores.dropna(subset="rmse").sort_values("rmse", kind="stable").drop_duplicates("model")
+
+
+def scores_section(comparison: Comparison, protocol: str) -> Section:
+    """`protocol` says in a few sentences how the scores were made."""
+    scores, best = comparison.scores, best_rows(comparison.scores)
+    section = Section("Models compared", methods=[protocol, _METHODS])
+    if best.empty:
+        section.findings.append("No model could be scored. The table of reasons says why.")
+    else:
+        section.findings += _findings(scores, best)
+        extra = [name for name in scores if name.startswith(("coverage", "crps"))]
+        section.blocks += [
+            Chart(
+                ablation_figure(scores),
+                "Scores by model and covariates. The baseline is the linear model on the first "
+                "set. A hollow marker lies off the scale.",
+            ),
+            Table("best_scores", best[COLUMNS + extra], "Each model under its best covariates."),
+            Chart(
+                predictions_figure(comparison),
+                "Each point is a unit at a time step, under the model's best covariates. Points "
+                "on the top edge lie off the scale.",
+            ),
+            Table("all_scores", scores[COLUMNS + extra], "Every score.", folded=True),
+        ]
+    if len(comparison.displaced):
+        caption = "Layers displaced by a collinear layer of an entering set, and in how many folds."
+        section.blocks.append(Table("displaced", comparison.displaced, caption))
+    unscored = scores.loc[scores["status"] != "ok", ["model", "covariates", "status", "reason"]]
+    if len(unscored):
+        section.blocks.append(Table("unscored", unscored, "What could not be scored, and why."))
+    return section
+
+
+_METHODS = (
+    "R² is 1 − SSE/SST. It, RMSE and MAE are on unit counts, pooled over folds and time steps; "
+    "r2_sd is the spread over folds, and density_r2 is on counts per km². The best row is picked "
+    "by the same scores that it reports, which flatters it a little. Scores on units say little "
+    "about how well counts are placed inside a unit."
+)
+
+
+def _findings(scores: pd.DataFrame, best: pd.DataFrame) -> list[str]:
+    first = best.iloc[0]
+    sets = first["covariates"].split(" + ")
+    every = len(sets) > 2 and first["covariates"] == scores["covariates"].iloc[-1]
+    using = "all covariate sets" if every else "no covariates" if sets == ["none"] else joined(sets)
+    sentence = (
+        f"{first['model']} predicts unit counts best, with {using}: R² "
+        f"{number(round(first['r2'], 2))} and RMSE {number(first['rmse'])}"
+    )
+    if abs(change := first["relative_rmse"] - 1) >= 0.0005:
+        sentence += f", {percent(abs(change))} {'above' if change > 0 else 'below'} the baseline"
+    findings = [f"{sentence}."]
+    if len(best) > 1:
+        rest = (f"{row.model} ({number(round(row.r2, 2))})" for row in best[1:].itertuples())
+        findings[0] += f" Next by R²: {joined(rest)}."
+    if first["r2"] <= 0:
+        findings.append("No model does better than giving every unit the mean count.")
+    if absent := [name for name in scores["model"].unique() if name not in set(best["model"])]:
+        findings.append(f"{joined(absent)} could not be scored under any covariates.")
+    return findings
+
+
+def _is_incremental(names: list[str]) -> bool:
+    return all(new.startswith(f"{old} + ") for old, new in pairwise(names))
+
+
+def _draw_series(
+    axes: Axes, values: np.ndarray, limits: tuple[float, float], stepwise: bool, **style: str
+) -> None:
+    shown, at = values.clip(*limits), np.arange(len(values))
+    x, y = (at, shown) if stepwise else (shown, at)
+    axes.plot(x, y, linestyle="-" if stepwise else "", **style)  # type: ignore[arg-type]
+    off = np.isfinite(values) & (shown != values)
+    axes.plot(x[off], y[off], style["marker"], color=style["color"], markerfacecolor="white")

@@ -1,0 +1,114 @@
+"""The look of every figure. Its colours can be told apart with any common colour blindness."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterable
+from functools import wraps
+from itertools import cycle
+from typing import Any, ParamSpec
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from finegrid.report.words import number
+
+P = ParamSpec("P")
+WIDTH = 9.6
+INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
+# Okabe and Ito's palette, with a darker yellow for lines on white.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1f2933", "#998f1f")
+MARKERS = "osD^vPX"
+SEQUENTIAL, DIVERGING = "magma_r", "RdBu_r"
+
+_STYLE: Any = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#9aa5b1",
+    "axes.grid": True,
+    "axes.labelcolor": INK,
+    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    # A fixed title height saves measuring every tick label at each draw.
+    "axes.titley": 1.0,
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans"],
+    "font.size": 9,
+    "grid.color": RULE,
+    "legend.frameon": False,
+    "lines.linewidth": 1.8,
+    "lines.markersize": 5,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "finegrid",
+    "text.color": INK,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "xtick.color": MUTED,
+    "xtick.major.size": 0,
+    "xtick.major.pad": 5,
+    "ytick.color": MUTED,
+    "ytick.labelcolor": INK,
+    "xtick.labelcolor": INK,
+    "ytick.major.size": 0,
+}
+
+
+def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
+    """Decorate a function that makes a figure, to give it the report's look."""
+
+    @wraps(draw)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
+        with mpl.rc_context(_STYLE):
+            return draw(*args, **kwargs)
+
+    return wrapper
+
+
+def panels(
+    count: int = 1, *, columns: int = 3, height: float = 3.2, **options: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure as wide as the page with `count` axes, in rows that are `height` inches high."""
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(WIDTH, rows * height), layout="constrained")
+    grid = figure.add_gridspec(rows, math.ceil(count / rows), **options)
+    return figure, [figure.add_subplot(grid[index]) for index in range(count)]
+
+
+def series_styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """A colour and a marker for each distinct name, so that colour is never the only cue."""
+    looks = zip(dict.fromkeys(names), cycle(COLOURS), cycle(MARKERS))
+    return {name: {"color": colour, "marker": marker} for name, colour, marker in looks}
+
+
+def legend_below(figure: Figure, axes: Axes) -> None:
+    handles, labels = axes.get_legend_handles_labels()
+    if handles:
+        columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 8)))
+        figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def tick(value: float, _position: object = None) -> str:
+    """A tick label, for `set_major_formatter`."""
+    return number(round(value, 12))
+
+
+def short(text: object, limit: int = 32) -> str:
+    """A name cut in the middle, where it would crowd out a figure."""
+    text = str(text)
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
+
+
+def to_svg(figure: Figure) -> str:
+    """An <svg> element whose text stays text, so that the browser's fonts draw any script."""
+    buffer = io.StringIO()
+    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(buffer, format="svg", dpi=144, metadata=metadata)
+    svg = buffer.getvalue()
+    return re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
