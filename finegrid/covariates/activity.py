@@ -17,10 +17,12 @@ from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.times import Times
 from finegrid.covariates.base import Covariate, Layers
+from finegrid.covariates.identity import digest, fingerprints_of, identity
 from finegrid.covariates.raster import is_raster, rebinned
 from finegrid.covariates.rebinning import Hours, Rebinning, Timing
 from finegrid.covariates.shapes import Areas, Points, spread
 from finegrid.covariates.site import Site
+from finegrid.io.cache import Cache
 from finegrid.io.options import RasterOptions, TableOptions, VectorOptions
 from finegrid.io.panels import Panel, read_panel, to_panel
 from finegrid.io.rasters import Raster, open_raster
@@ -45,9 +47,10 @@ class Records:
         portions = self.places.portions(window)
         steps = np.empty((self.amounts.shape[0], *window.shape), np.float32)
         for step in range(len(steps)):
-            amounts = self.amounts[[step]]
-            amounts = amounts if isinstance(amounts, np.ndarray) else amounts.toarray()
-            steps[step] = spread(portions, amounts[0], window)
+            if isinstance(self.amounts, np.ndarray):
+                steps[step] = spread(portions, self.amounts[step], window)
+            else:
+                steps[step] = (self.amounts[[step]] @ portions).toarray().reshape(window.shape)
         return steps
 
 
@@ -86,6 +89,18 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
                 "An activity with `hours` is one average, and has no time steps. "
                 "Move `hours` to [adjust]."
             )
+        # Finding the steps of a large table takes as long as building its layer.
+        cache, own = Cache.default(), identity(self, fingerprints_of(self))
+        key = own and digest(own, "steps", hours)
+        if key and (entry := cache.load(key)):
+            return Times.from_names(*entry[0])
+        times = self._steps(hours)
+        if key:
+            zone = getattr(times.index, "tz", None)
+            cache.store(key, [times.names, zone and str(zone)], [])
+        return times
+
+    def _steps(self, hours: Hours | None) -> Times:
         if is_raster(self.path):
             raster = open_raster(self.path, options=self)
             name, stamps = raster.name, raster.stamps(self)

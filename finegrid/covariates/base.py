@@ -1,26 +1,23 @@
 """A kind of covariate, and what surrounds every kind: reading once, naming and caching."""
 
-import hashlib
-import json
 import logging
 import threading
 from abc import abstractmethod
 from dataclasses import asdict, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError, listing
+from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.times import Times
 from finegrid.core.units import Units
-from finegrid.covariates.identity import code_version, inputs_of
-from finegrid.covariates.messages import Message, recorded, repeat
+from finegrid.covariates.identity import digest, fingerprints_of, identity
+from finegrid.covariates.messages import recorded, repeat
 from finegrid.covariates.site import Site
 from finegrid.io.cache import Cache
 from finegrid.io.fingerprint import fingerprint
@@ -56,7 +53,7 @@ class BoundCovariate:
 
     def __init__(self, covariate: Covariate, site: Site) -> None:
         self.covariate, self.site, self.name = covariate, site, site.name
-        self.fingerprints = {key: fingerprint(each) for key, each in inputs_of(covariate).items()}
+        self.fingerprints = fingerprints_of(covariate)
         self._cache = Cache.default()
         self._lock = threading.Lock()
         self._data: list[Any] = []
@@ -64,7 +61,7 @@ class BoundCovariate:
         self._account: dict[str, Any] | None = None
 
     def __call__(self, window: Grid) -> Layers:
-        key = self._identity and _digest(self._identity, window.transform[:6], window.shape)
+        key = self._identity and digest(self._identity, window.transform[:6], window.shape)
         if key and (entry := self._cache.load(key)):
             header, arrays = entry
             self._recall(header["account"])
@@ -97,14 +94,9 @@ class BoundCovariate:
     @cached_property
     def _identity(self) -> str | None:
         """All that the layers depend on, apart from the window. None if that cannot be known."""
-        version, site = code_version(type(self.covariate)), self.site
-        keys = {
-            key: Path(str(value)).name if isinstance(value, Path) else None
-            for key, value in inputs_of(self.covariate).items()
-        }
-        keys |= self.covariate.model_dump(exclude=set(keys))
-        return version and _digest(
-            *(version, self.name, keys, self.fingerprints, fingerprint(site.units)),
+        own, site = identity(self.covariate, self.fingerprints), self.site
+        return own and digest(
+            *(own, self.name, fingerprint(site.units)),
             *(site.grid.crs.to_wkt(), site.grid.transform[:6], site.grid.shape, site.times.labels),
             # Messages that logging held back could not be repeated to a later, more talkative run.
             max(log.getEffectiveLevel(), logging.INFO),
@@ -113,7 +105,6 @@ class BoundCovariate:
     def _read(self) -> Any:
         with self._lock:
             if not self._data:
-                messages: list[Message]
                 with recorded() as messages:
                     self._data = [self.covariate.read(self.site)]
                 self._account = {"messages": messages, "facts": self.site.facts}
@@ -138,12 +129,5 @@ class BoundCovariate:
             layer = replace(layer, name=name, set=self.covariate.set or self.name)
             named[layer] = np.asarray(values, np.float32)
         if not named:
-            raise InputError(
-                f"Covariate {self.name!r} gives no layer. Check its keys: "
-                f"{listing(sorted(self.covariate.model_fields_set))}."
-            )
+            raise InputError(f"{type(self.covariate).__name__}.layers gave {self.name!r} no layer.")
         return named
-
-
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()

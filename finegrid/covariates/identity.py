@@ -1,7 +1,10 @@
-"""What a covariate's layers depend on besides its keys: its inputs and its code."""
+"""What a covariate's layers depend on: its keys, its inputs and its code."""
 
 import hashlib
 import inspect
+import json
+import os
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -11,39 +14,67 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
+from finegrid.io.fingerprint import fingerprint
+
 PACKAGE = Path(__file__).parents[1]
 LIBRARIES = ("pyogrio", "pyproj", "rasterio", "shapely")
 
 
-def inputs_of(keys: BaseModel) -> dict[str, Any]:
-    """The fields that hold a path, or data in memory."""
-    return {key: value for key, value in keys if _is_input(value)}
+def fingerprints_of(keys: BaseModel) -> dict[str, str]:
+    """A checksum of each field that holds a file, or data in memory."""
+    return {key: fingerprint(value) for key, value in _flat(keys).items() if _is_input(value)}
+
+
+def identity(keys: BaseModel, fingerprints: dict[str, str]) -> str | None:
+    """A hash of a covariate's keys, inputs and code. None if its code cannot be found."""
+    values = _flat(keys)
+    for key in fingerprints:
+        # A file's folder does not matter, but its name appears in messages.
+        values[key] = Path(values[key]).name if isinstance(values[key], str | Path) else None
+    code = _code_version(type(keys))
+    return code and digest(code, values, fingerprints)
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
+
+
+def _flat(keys: Iterable[tuple[Any, Any]], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in keys:
+        if isinstance(value, dict | BaseModel) and value:
+            flat |= _flat(dict(value).items(), f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
 
 
 @cache
-def code_version(kind: type) -> str | None:
+def _code_version(kind: type) -> str | None:
     """A hash of the code behind a kind, or None if it has no file, as in a notebook."""
-    digest = hashlib.sha256(f"{kind.__qualname__} {_shared_version()}".encode())
+    hashed = hashlib.sha256(f"{kind.__qualname__} {_shared_version()}".encode())
     for parent in kind.__mro__:
         if issubclass(parent, BaseModel) and parent is not BaseModel:
             try:
-                digest.update(Path(inspect.getfile(parent)).read_bytes())
+                hashed.update(Path(inspect.getfile(parent)).read_bytes())
             except (OSError, TypeError):
                 return None
-    return digest.hexdigest()
+    return hashed.hexdigest()
 
 
 @cache
 def _shared_version() -> str:
-    digest = hashlib.sha256(" ".join(map(version, LIBRARIES)).encode())
+    hashed = hashlib.sha256(" ".join(map(version, LIBRARIES)).encode())
     for folder in ("core", "io", "covariates"):
         for path in sorted((PACKAGE / folder).glob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+            hashed.update(path.read_bytes())
+    return hashed.hexdigest()
 
 
 def _is_input(value: Any) -> bool:
     if isinstance(value, list | tuple):
-        return any(map(_is_input, value))
+        return bool(value) and all(map(_is_input, value))
+    if isinstance(value, str):  # A plug-in may type its path as text.
+        return "." in value and os.path.isfile(value)  # noqa: PTH113 (never raises)
     in_memory = isinstance(value, pd.DataFrame | pd.Series | np.ndarray)
     return in_memory or isinstance(value, Path) or type(value).__module__.startswith("xarray")

@@ -15,6 +15,7 @@ from finegrid.covariates.categories import Categorised
 from finegrid.covariates.raster import require_shares
 from finegrid.covariates.shapes import Areas, spread
 from finegrid.covariates.site import Site
+from finegrid.io.rasters import FILL_VALUES
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class Polygons(Categorised):
     def read(self, site: Site) -> dict[str, Zones]:
         features = self.features("polygon", self.attribute)
         areas = Areas.of(features.to_crs(site.grid.crs).geometry)
-        near = site.near(features, areas.boxes)
+        near = site.near(features, areas.boxes, everywhere=False)
         site.facts["covered"] = covered = areas.cover_of_units(site)
         if covered < 0.99:
             site.tell(f"{features.name} covers {covered:.0%} of the units' area.")
@@ -49,6 +50,11 @@ class Polygons(Categorised):
         if np.isnan(values[near]).all():
             raise InputError(
                 f"{features.name} has no {self.attribute!r} over the units. Check `attribute`."
+            )
+        for value in values[near & np.isin(values, FILL_VALUES)][:1]:
+            raise InputError(
+                f"{features.name}: {self.attribute!r} holds {value:.0f}, which looks like a mark "
+                f"for missing data. Declare it with `missing = [{value:.0f}]`."
             )
         if blank := np.isnan(values[near]).sum():
             site.tell(f"{blank:,} polygons have no {self.attribute!r}.")

@@ -135,14 +135,16 @@ def _match(stamps: pd.Index, times: Times, step: str, name: str) -> tuple[pd.Ind
         theirs, ours = (np.rint(each * HOUR) // _minutes(step) for each in (hours, times.hours))
     else:
         theirs, ours = stamps, labels.year if times.kind == "date" and not dated else labels
-    rows = pd.Series(np.arange(len(stamps))).groupby(pd.Index(theirs)).indices
-    if absent := [label for label, key in zip(times.names, ours, strict=True) if key not in rows]:
+    codes, distinct = pd.factorize(pd.Index(theirs))
+    wanted = distinct.get_indexer(ours)
+    if absent := [label for label, code in zip(times.names, wanted, strict=True) if code < 0]:
         raise InputError(
             f"{name} has nothing for the time steps {listing(absent)}: its times run from "
             f"{stamps.min()} to {stamps.max()}. Add them or leave them out of the counts, widen "
             "`step`, or set `hours` to use one average at every step."
         )
-    return stamps, [rows[key] for key in ours]
+    rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
+    return stamps, [rows[code] for code in wanted]
 
 
 def _step_of(times: Times) -> str:

@@ -1,7 +1,6 @@
 """The study as a covariate sees it, and the check that an input lies over its units."""
 
 import logging
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +21,7 @@ from finegrid.io.vectors import Features
 log = logging.getLogger(__name__)
 
 # Features thin out towards a study's edge, so only a larger gap among them is worth a warning.
-FULL_RASTER, FULL_FEATURES = 0.999, 0.9
+FULL_RASTER, FULL_FEATURES = 0.999, 0.8
 
 
 @dataclass(eq=False)
@@ -59,15 +58,7 @@ class Site:
     def open_raster(self, source: Any, options: RasterOptions) -> Raster:
         """Open a raster that reaches the units."""
         raster = open_raster(source, options=options)
-        units = self.units.to_crs(raster.grid.crs).make_valid()
-        west, south, east, north = raster.grid.bounds
-        # Longitudes may run from 0 to 360.
-        turns = (0, -360) if raster.grid.crs.is_geographic and east > 180 else (0,)
-        inside = sum(
-            shapely.area(shapely.intersection(units.to_numpy(), box))
-            for box in (shapely.box(west + turn, south, east + turn, north) for turn in turns)
-        )
-        covered = self._share(np.nan_to_num(inside / shapely.area(units.to_numpy())).clip(0, 1))
+        covered = self._share(_inside(self.units.to_crs(raster.grid.crs), raster.grid))
         if not covered > 1e-9:
             raise self._misses(raster.name, raster.grid.crs, raster.grid.bounds)
         if covered < FULL_RASTER:
@@ -91,12 +82,15 @@ class Site:
 
         A file with none is refused. One that should reach `everywhere` and does not is reported.
         """
-        pad = math.ceil(reach / self.sides(self.grid).min())
-        near = touching(boxes, self.grid.padded(pad).bounds)
-        if not near.any():
+        margin = reach / self.sides(self.grid)[1].min() * self.grid.transform.a
+        outwards = margin * np.array([-1, -1, 1, 1])
+        near = touching(boxes, self.grid.bounds + outwards)
+        units, covered = self.units.bounds.to_numpy(), 0.0
+        if near.any():
+            extent = np.append(boxes[near, :2].min(axis=0), boxes[near, 2:].max(axis=0))
+            covered = self._share(touching(units, extent))
+        if not near.any() or not touching(units, extent + outwards).any():
             raise self._misses(features.name, features.geometry.crs, features.geometry.total_bounds)
-        extent = *boxes[near, :2].min(axis=0), *boxes[near, 2:].max(axis=0)
-        covered = self._share(touching(self.units.bounds.to_numpy(), extent))
         if everywhere and covered < FULL_FEATURES:
             self.warn(
                 f"{features.name} reaches units that make up {covered:.0%} of the area. "
@@ -107,7 +101,8 @@ class Site:
         return near
 
     def _share(self, of_each_unit: Floats | Bools) -> float:
-        return float(np.average(of_each_unit, weights=shapely.area(self.units.to_numpy())))
+        share = np.average(of_each_unit, weights=shapely.area(self.units.to_numpy()))
+        return round(float(share), 12)
 
     def _misses(self, name: str, crs: CRS, bounds: Bounds) -> InputError:
         here, there = _centre(crs, bounds), _centre(self.grid.crs, self.grid.bounds)
@@ -120,7 +115,7 @@ class Site:
         )
 
 
-def touching(boxes: Floats, bounds: Bounds) -> Bools:
+def touching(boxes: Floats, bounds: Bounds | Floats) -> Bools:
     """Which of some (boxes, 4) bounds touch another box."""
     west, south, east, north = bounds
     across = (boxes[:, 0] <= east) & (boxes[:, 2] >= west)
@@ -131,6 +126,24 @@ def reproject(xy: Floats, source: CRS, target: CRS) -> Floats:
     if source == target:
         return xy
     return np.column_stack(Transformer.from_crs(source, target, always_xy=True).transform(*xy.T))
+
+
+def _inside(units: gpd.GeoSeries, grid: Grid) -> Floats:
+    """The share of each unit that lies on a grid of their CRS."""
+    shapes, shares = units.to_numpy(), np.zeros(len(units))
+    boxes = shapely.bounds(shapes)
+    west, south, east, north = grid.bounds
+    # Longitudes may run from 0 to 360.
+    for turn in (0, -360) if grid.crs.is_geographic and east > 180 else (0,):
+        box = west + turn, south, east + turn, north
+        whole = (boxes[:, :2] >= box[:2]).all(axis=1) & (boxes[:, 2:] <= box[2:]).all(axis=1)
+        cut = touching(boxes, box) & ~whole & np.isfinite(boxes).all(axis=1)
+        valid = shapely.make_valid(shapes[cut])
+        shares[whole] = 1
+        shares[cut] += shapely.area(shapely.intersection(valid, shapely.box(*box))) / shapely.area(
+            valid
+        )
+    return shares.clip(0, 1)
 
 
 def _centre(crs: CRS, bounds: Bounds) -> Floats:

@@ -41,12 +41,9 @@ class Terrain(Covariate, RasterOptions):
         if "slope" in self.measures:
             height, width = site.sides(window) * stride
             rise = np.hypot(_rise(altitude, stride) / height, _rise(altitude.T, stride).T / width)
-            values["slope"] = np.where(np.isnan(values["altitude"]), np.nan, _degrees(rise))
+            rise[np.isnan(values["altitude"])] = np.nan
+            values["slope"] = np.degrees(np.arctan(rise))
         return {Layer(layer_name(m, self.measures, "")): values[m] for m in self.measures}
-
-
-def _degrees(rise: Floats) -> Floats:
-    return np.degrees(np.arctan(rise))
 
 
 def _rise(altitude: Floats, stride: int) -> Floats:
