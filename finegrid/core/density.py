@@ -37,7 +37,7 @@ def gaussian_density(
     # by point, and then a blur whose cost does not depend on the number of points.
     whole = bandwidth / sides
     first = np.where(whole > 2, 1.0, whole)
-    counts = np.zeros(window.padded(pad).shape)
+    counts: Floats = np.zeros(window.padded(pad).shape)
     _add_gaussians(counts, column, row, mass, first[0], first[1])
     if (whole > first).any():
         counts = _blur(counts, *np.sqrt(whole**2 - first**2))

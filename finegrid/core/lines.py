@@ -37,8 +37,8 @@ class Segments:
         return cls(grid, start, end, length, line[part[joined]])
 
     def take(self, rows: Ints | Bools) -> Self:
-        arrays = self.start, self.end, self.length, self.line
-        return type(self)(self.grid, *(array[rows] for array in arrays))
+        ends = self.start[rows], self.end[rows]
+        return type(self)(self.grid, *ends, self.length[rows], self.line[rows])
 
     def per_cell(self, window: Grid | None = None) -> Floats:
         """Metres in each cell. A line along a cell edge counts once, to its east or south."""

@@ -129,7 +129,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
         if stamps is None and self.hours:
             raise InputError(f"{features.name} has no times for `hours`. Set `time`.")
         name = Path(self.table).name if isinstance(self.table, Path) else features.name
-        if (values.data if sparse.issparse(values) else np.nan_to_num(values)).min(initial=0) < 0:
+        if (values < 0).sum():
             raise InputError(
                 f"{name} has negative activity. If that stands for no data, declare the value "
                 "with `missing`."

@@ -40,7 +40,7 @@ def digest(*parts: Any) -> str:
 
 
 def _flat(keys: Iterable[tuple[Any, Any]], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in keys:
         if isinstance(value, dict | BaseModel) and value:
             flat |= _flat(dict(value).items(), f"{prefix}{key}.")

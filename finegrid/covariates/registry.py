@@ -16,5 +16,8 @@ KINDS: Registry[Covariate] = Registry(
         "raster": "finegrid.covariates.raster:RasterLayers",
         "polygons": "finegrid.covariates.polygons:Polygons",
         "mask": "finegrid.covariates.mask:Mask",
+        "landuse": "finegrid.covariates.landuse:LandUse",
+        "landscape": "finegrid.covariates.landscape:Landscape",
+        "texture": "finegrid.covariates.texture:Texture",
     },
 )
