@@ -175,7 +175,7 @@ class _Multiscale:
 def _distinct_terms(region: Region) -> Bools:
     """The intercept, and each layer that at every time step adds something to those before it."""
     known = np.isfinite(region.counts)
-    steps = np.flatnonzero(known.any(axis=0))
+    steps = np.flatnonzero(known.any(axis=0)).tolist()
     fewest = known[:, steps].sum(axis=0).min()
     if fewest < FEWEST_UNITS:
         raise NotApplicable(
@@ -197,8 +197,8 @@ def _observations(region: Region, kept: Bools, steps: list[int]) -> Observations
     known = np.isfinite(region.counts[:, steps])
     unit = np.flatnonzero(known.any(axis=1))
     share = known[unit] / known[unit].sum(axis=1, keepdims=True)
-    X = np.einsum("us,usl->ul", share, region.panel[np.ix_(unit, steps)])[:, kept[1:]]
-    y = np.nansum(share * region.density[np.ix_(unit, steps)], axis=1)
+    X = np.sum(share[:, :, None] * region.panel[:, steps][unit], axis=1)[:, kept[1:]]
+    y = np.nansum(share * region.density[:, steps][unit], axis=1)
     return Observations(Places.of_rows(region.xy[unit], None, unit), X, y)
 
 
@@ -217,14 +217,22 @@ def _is_well_posed(data: Observations, kernel: Kernel) -> bool:
 
 
 def _narrowest(data: Observations, kernel: Kernel) -> Kernel:
-    """The lower end for mgwr's search, which stops with an error at a singular fit."""
-    for bandwidth in np.geomspace(*bandwidth_range(data, kernel), 12).tolist():
+    """The lower end for mgwr's search, which stops with an error at a singular fit.
+
+    It also leaves three units per parameter. With fewer, multiscale terms imitate one another.
+    """
+    usable: list[Kernel] = []
+    for bandwidth in np.geomspace(*bandwidth_range(data, kernel), 12)[::-1].tolist():
         kernel = replace(kernel, bandwidth=round(bandwidth) if kernel.adaptive else bandwidth)
-        if _is_well_posed(data, kernel):
-            return kernel
-    raise NotApplicable(
-        "Some local fits are singular at every bandwidth. Drop nearly empty layers, or use gtwr."
-    )
+        crowded = usable and LocalRegression(data, kernel).influence.mean() > 1 / 3
+        if crowded or not _is_well_posed(data, kernel):
+            break
+        usable.append(kernel)
+    if not usable:
+        raise NotApplicable(
+            "Local fits are singular at every bandwidth. Drop nearly empty layers, or use gtwr."
+        )
+    return usable[-1]
 
 
 def _search(data: Observations, X: Floats, y: Floats, narrowest: Kernel) -> Kernel:
@@ -274,11 +282,11 @@ def _backfit(data: Observations, kernels: list[Kernel]) -> Floats:
             parts[term] = smoother @ partial
             residuals = partial - parts[term]
         change = np.linalg.norm(parts - before)
-        if change <= 1e-7 * np.linalg.norm(data.response):
+        if change <= 1e-5 * np.linalg.norm(data.response):
             return residuals + parts
         if change > 1e3 * np.linalg.norm(data.response):
             raise NotApplicable("Backfitting diverges. Widen the bandwidths, or use gwr.")
-    logger.warning("mgwr had not settled after %d sweeps. Layers may be collinear.", _MOST_SWEEPS)
+    logger.warning("mgwr's terms still drift after %d sweeps. Drop similar layers.", _MOST_SWEEPS)
     return residuals + parts
 
 

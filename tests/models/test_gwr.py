@@ -10,6 +10,7 @@ from finegrid.core.region import Region
 from finegrid.core.units import Units
 from finegrid.models import gwr
 from finegrid.models.contract import check_model, toy_region
+from finegrid.models.gtwr.kernel import Kernel
 from finegrid.models.gwr import GWR, MGWR
 from finegrid.models.registry import make_model
 from tests.models.gtwr.georgia import COVARIATES, RUNS, counties, listwise
@@ -62,7 +63,9 @@ def test_mgwr_equals_the_package_on_georgia(georgia):
     X = georgia.panel[:, 0]
     standard = (X - X.mean(axis=0)) / X.std(axis=0)
     selector = Sel_BW(georgia.xy, georgia.density, standard, multi=True, n_jobs=1)
-    bandwidths = selector.search(multi_bw_min=[6], tol_multi=1e-8, bws_same_times=2)
+    rows = gwr._observations(georgia, np.ones(4, bool), [0])
+    least = gwr._narrowest(rows, Kernel(bandwidth=2, shape="bisquare", adaptive=True)).bandwidth
+    bandwidths = selector.search(multi_bw_min=[least], tol_multi=1e-8, bws_same_times=2)
     model = MGWR(bandwidths=list(bandwidths), kernel="bisquare").fit(georgia)
     found = model.surfaces(georgia.xy)[:, 0]
     np.testing.assert_allclose(found[:, 1:] * X.std(axis=0), selector.params[:, 1:], atol=1e-3)

@@ -54,9 +54,10 @@ class LocalSystems:
         A combination that the observations leave open gets a huge variance.
         """
         terms = len(self.factor)
+        diagonal = np.arange(terms)
         matrices = unpack(self.normal, terms)
-        matrices[:, *np.diag_indices(terms)] += self.penalty.T
+        matrices[:, diagonal, diagonal] += self.penalty.T
         solved = np.linalg.solve(matrices, combinations.swapaxes(-1, -2))
         middle = unpack(spread, terms)
-        middle[:, *np.diag_indices(terms)] += self.jitter[:, None]
+        middle[:, diagonal, diagonal] += self.jitter[:, None]
         return np.maximum(np.einsum("bjc,bjc->bc", solved, middle @ solved), 0)

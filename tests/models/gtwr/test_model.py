@@ -3,9 +3,12 @@ import pytest
 
 from finegrid.core.allocation import allocate
 from finegrid.core.errors import NotApplicable
+from finegrid.core.layers import Layer
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.gtwr import GTWR, lattice
+from finegrid.models.gtwr.local import CEILING
 from finegrid.models.registry import make_model
+from tests.builders import box, region_of
 
 
 @pytest.fixture(scope="module")
@@ -101,3 +104,11 @@ def test_reports_its_bandwidth(town):
     table = GTWR(bandwidth=1234).fit(town).tables()["bandwidth"]
     assert table["bandwidth_m"].item() == 1234
     assert 0.8 < table["r2_in_sample"].item() < 1
+
+
+def test_an_extreme_cell_does_not_explode():
+    floors = np.array([[1.0, 2, 3, 4, 1e9]])
+    shapes = [box(100 * index, 0, 100 * index + 100, 100) for index in range(5)]
+    region = region_of(shapes, [10, 20, 30, 40, 50], {Layer("floors", "amount"): floors})
+    density = GTWR().fit(region.subset(np.arange(4))).predict(region.cells())
+    assert density[4, 0] == pytest.approx(CEILING * region.density[3, 0], rel=0.01)
