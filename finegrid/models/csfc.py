@@ -16,11 +16,10 @@ from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.corrections.model import Corrected, building_layers, with_role
 from finegrid.models.features import Features, LayerValues
-from finegrid.models.forest import RandomForest
+from finegrid.models.forest import RandomForest, leaf_growth
 from finegrid.models.grades import Grades
 from finegrid.models.regression import require_count
 
-FOREST_SETTINGS = {"max_features": "sqrt", "min_samples_leaf": 1}
 CANDIDATE_LEVELS = range(2, 9)
 MOST_LEVELS = 50
 INNER_FOLDS = 5
@@ -119,7 +118,9 @@ class CSFC(Corrected):
             if self.features == "grades"
             else LayerValues((*sites, *plain))
         )
-        return _FeatureForest(features, self.trees, self.seed).fit(region)
+        return _FeatureForest(features, self.trees, round(leaf_growth(len(region))), self.seed).fit(
+            region
+        )
 
     def _held_out_rmse(self, region: Region, levels: int) -> float:
         """Of unit counts summed from cells, since grades are there to bridge the two scales."""
@@ -133,9 +134,11 @@ class CSFC(Corrected):
 class _FeatureForest(RandomForest):
     """The paper's forest, on given features."""
 
-    def __init__(self, given: Features, trees: int, seed: int) -> None:
-        super().__init__(trees=trees, grid=FOREST_SETTINGS, response="linear", seed=seed)
+    def __init__(self, given: Features, trees: int, leaf: int, seed: int) -> None:
+        settings = {"max_features": "sqrt", "min_samples_leaf": leaf}
+        super().__init__(trees=trees, grid=settings, response="linear", seed=seed)
         self.given = given
+        self.leaf = leaf
 
     def features(self, region: Region) -> Features:
         return self.given

@@ -16,8 +16,6 @@ from finegrid.models.trees import Ensemble, Forest, grow_forest
 GRID: dict[str, Sequence[Any]] = {"max_features": (1 / 3, 2 / 3), "min_samples_leaf": (1, 3, 5)}
 # Settings are compared on forests of at most this many trees and about this many rows.
 TUNING_TREES, TUNING_ROWS = 100, 2000
-# Leaves grow with the rows beyond this many, which bounds a forest's size and prediction time.
-FULLY_GROWN_ROWS = 1000
 
 
 class RandomForest(UnitRegression):
@@ -84,7 +82,7 @@ class RandomForest(UnitRegression):
         )
 
     def _settings(self, rows: int, features: int) -> list[tuple[int, int]]:
-        growth = max(rows / FULLY_GROWN_ROWS, 1)
+        growth = leaf_growth(rows)
         grid = GRID | {"min_samples_leaf": [round(n * growth) for n in GRID["min_samples_leaf"]]}
         if not isinstance(self.grid, Mapping | None):
             raise InputError(f"grid must be a table with the keys {' and '.join(GRID)}.")
@@ -97,6 +95,11 @@ class RandomForest(UnitRegression):
             require_count("min_samples_leaf", leaf)
         per_split = {_features_per_split(each, features) for each in grid["max_features"]}
         return sorted(product(per_split, set(grid["min_samples_leaf"])))
+
+
+def leaf_growth(rows: int) -> float:
+    """Leaves grow with the rows beyond 1,000, which bounds a forest's size and prediction time."""
+    return max(rows / 1000, 1)
 
 
 def _features_per_split(setting: Any, features: int) -> int:

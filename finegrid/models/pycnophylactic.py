@@ -144,7 +144,7 @@ def _relax(
 
 @njit(cache=True, nogil=True)
 def _shift(values: Floats, cells: Ints, shares: Floats, mean: float, shift: float) -> float:
-    """What to add to a unit's values for their positive parts to have a mean, by Newton's method."""
+    """What to add to values for their positive parts to have a mean, by Newton's method."""
     if mean == 0:
         return -np.inf
     for _ in range(100):

@@ -54,9 +54,9 @@ class UnitRegression(Model):
         self.layers_ = self.features_.layers
         self.step_ = nearest_observed_step(region)
         density, panel = region.density, self.features_.of_units(region)
-        # Keeps empty units in a log fit, at a density well below most others.
+        # Keeps empty units in a log fit, and nearly empty ones from dominating it.
         positive = density[density > 0]
-        self.offset_ = float(np.quantile(positive, 0.05)) if len(positive) else 1.0
+        self.offset_ = float(np.median(positive)) / 4 if len(positive) else 1.0
         y = np.log(density + self.offset_) if self.response == "log" else density
         self.ceiling_ = float(np.nanmax(y))
         known = np.isfinite(y)

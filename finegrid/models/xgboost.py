@@ -1,5 +1,6 @@
 """Gradient-boosted trees, by XGBoost."""
 
+import math
 from numbers import Real
 
 import numpy as np
@@ -11,6 +12,9 @@ from finegrid.models.regression import Response, UnitRegression, importance_tabl
 from finegrid.models.trees import Ensemble, from_xgboost
 
 STOPPING_SHARE = 0.1
+# A few odd units set aside could stop a fit at once, and leave a flat map. So no fit stops before
+# its learning rates add up to this.
+FEWEST_STEPS = 2
 # Sorting every value is quicker than histograms up to about this many rows.
 EXACT_ROWS = 2000
 
@@ -76,9 +80,11 @@ class XGBoost(UnitRegression):
             "nthread": 1,
         }
         booster = xgboost.Booster(settings, [train, watched])
-        least, best = np.inf, 0
+        least, best = np.inf, min(math.ceil(FEWEST_STEPS / self.learning_rate), self.rounds) - 1
         for index in range(self.rounds):
             booster.update(train, index)
+            if index < best:
+                continue
             error = float(booster.eval(watched).rpartition(":")[2])
             if error < least:
                 least, best = error, index

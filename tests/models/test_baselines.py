@@ -87,3 +87,10 @@ def test_pycnophylactic_states_its_size_limit(monkeypatch):
     monkeypatch.setattr(pycnophylactic, "MOST_CELLS", 100)
     with pytest.raises(NotApplicable, match="at most 100 cells"):
         Pycnophylactic().fit(toy_region())
+
+
+def test_proportional_counts_building_areas_in_square_metres():
+    floors, shops = Layer("floors", "amount", role="floor_area"), Layer("shops", "amount")
+    region = region_of([box(0, 0, 200, 100)], [100], {floors: [[99e-6, 0]], shops: [[0, 1]]})
+    result = allocate(region, Proportional().fit(region).predict).raster()
+    np.testing.assert_allclose(result[0], [99, 1], 1e-6)

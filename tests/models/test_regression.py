@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from benchmarks.cases import NAMES, case
 from finegrid.core.errors import InputError, NotApplicable
 from finegrid.models import features
 from finegrid.models.contract import check_model, toy_region
@@ -104,3 +105,11 @@ def test_bad_parameters_are_named(town, model, message):
 def test_needs_a_covariate(town):
     with pytest.raises(NotApplicable, match="at least one covariate"):
         RandomForest().fit(town.select([]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_no_regression_maps_a_real_city_worse_than_area_weighting(data, name):
+    baseline = case(name).score(make_model("area"))
+    for model in ("lm", "rf", "xgboost", "csfc"):
+        assert case(name).score(make_model(model)) < baseline, model

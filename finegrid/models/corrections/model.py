@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from finegrid.models.corrections.steps import (
     RankTransposition,
     Weights,
 )
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 log = logging.getLogger(__name__)
 CORRECTIONS = ("buildings", "activity", "filter")
@@ -100,6 +103,9 @@ class Corrected(Model):
         rows += [(name, False, reason) for name, reason in self.skipped_.items()]
         table = pd.DataFrame(rows, columns=["correction", "applied", "reason"])
         return self.model_.tables() | {"corrections": table}
+
+    def datasets(self) -> dict[str, "xr.DataTree"]:
+        return self.model_.datasets()
 
     def fit_model(self, region: Region) -> Model:
         return clone(self.model).fit(region)

@@ -41,7 +41,7 @@ def smooth_weights(weights: Callable[[Cells], Floats], cells: Cells, width: floa
 
     neighbours = cells.surroundings().take(np.flatnonzero(near.ravel()[slot]))
     # The cells in reach are numbered from 1, so that entry 0 stands for all others.
-    number, size = np.zeros(shape, np.int32), np.count_nonzero(near) + 1
+    number, size = np.zeros(shape, np.int32), int(np.count_nonzero(near)) + 1
     number[near] = np.arange(1, size)
     amounts = np.vstack([weights(neighbours).T * neighbours.area, neighbours.area])
     amounts = sum_by(number.ravel()[slot[neighbours.rows]], amounts.T, size)

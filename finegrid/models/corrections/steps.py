@@ -61,26 +61,32 @@ class BuildingConstraint:
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """Sorted values, and the share of the area that lies before each of them and after the last."""
+    """Ranks from 0 to 1, by area. `edges` lie around the run of each distinct value."""
 
-    values: Floats
+    distinct: Floats
     edges: Floats
+    knots: Floats
 
     @classmethod
     def of(cls, values: Floats, area: Floats) -> Self:
-        order = np.lexsort((area, values.astype(np.float32)))
-        return cls(
-            values[order].astype(np.float32), np.append(0, area[order].cumsum()) / area.sum()
+        distinct, run, size = np.unique(
+            values.astype(np.float32), return_inverse=True, return_counts=True
         )
+        share = np.bincount(run, area) / area.sum()
+        edges, half_cell = np.append(0, share.cumsum()), share / size / 2
+        # A value holds from the middle of its first cell to the middle of its last.
+        knots = np.column_stack([edges[:-1] + half_cell, edges[1:] - half_cell]).ravel()
+        return cls(distinct, edges, np.maximum.accumulate(knots))
 
     def rank(self, values: Floats) -> Floats:
-        """From 0 to 1. Tied values get their mean rank."""
+        """Tied values get their mean rank."""
         values = values.astype(np.float32)
-        first, last = self.values.searchsorted(values), self.values.searchsorted(values, "right")
-        return (self.edges[first] + self.edges[last]) / 2
+        run = self.distinct.searchsorted(values)
+        tied = self.distinct.take(run, mode="clip") == values
+        return (self.edges[run] + self.edges[run + tied]) / 2
 
     def value(self, rank: Floats) -> Floats:
-        return np.interp(rank, (self.edges[:-1] + self.edges[1:]) / 2, self.values)
+        return np.interp(rank, self.knots, self.distinct.repeat(2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ SPLIT = np.dtype(
 )
 # The masks of a tree's two outer boundaries. A split at depth d uses mask FIRST_FREE + d.
 ALL_ROWS, NO_ROWS, FIRST_FREE = 0, 1, 2
-WORDS = 32
+WORDS = 64
 TILE = 64 * WORDS
 # A row's rank among a feature's cuts is compared in two digits, which keeps the tables in cache.
 BASE = 64
@@ -102,23 +102,29 @@ def _tabulate(values: Floats, cuts: Floats, table: np.ndarray) -> None:
     """
     if not len(cuts):
         return
+    # Most cells hold none of most amounts, and rows below every cut need no bits.
+    rows, above, count = np.empty(TILE, np.uint32), np.empty(TILE, np.float32), 0
+    for row in range(len(values)):
+        rows[count], above[count] = row, values[row]
+        count += values[row] > cuts[0]
     # All rows bisect in step, so that no row waits for a branch.
-    rank = np.zeros(len(values), np.uint32)
+    rank = np.zeros(count, np.uint32)
     span = len(cuts)
     while span:
         half = np.uint32((span + 1) // 2)
         probes = cuts[half - 1 :]
-        for row in range(len(values)):
-            rank[row] += half * (probes[rank[row]] < values[row])
+        for index in range(count):
+            rank[index] += half * (probes[rank[index]] < above[index])
         span //= 2
     table[:] = 0
-    for row in range(len(values)):
+    table[BASE] = ~np.uint64(0)
+    for index in range(count):
         # This place in the masks is the one that `_transpose` turns into byte number `row`.
+        row, low = rows[index], rank[index] % BASE
         word, bit = row // 8 % WORDS, np.uint64(1) << np.uint64(row % 8 * 8 + row // (8 * WORDS))
-        low = rank[row] % BASE
         if low:
             table[low - 1, word] |= bit
-        table[BASE + rank[row] // BASE, word] |= bit
+        table[BASE + rank[index] // BASE, word] |= bit
     for entry in range(len(table) - 2, -1, -1):
         if entry != BASE - 1:
             for word in range(WORDS):

@@ -30,7 +30,8 @@ def from_sklearn(forest: Any) -> Ensemble:
         np.hstack([tree.threshold for tree in trees]),
         np.hstack([tree.value.ravel() for tree in trees]) / len(trees),
     )
-    return Ensemble.from_nodes(nodes, forest.feature_importances_)
+    gain = np.sum([tree.compute_feature_importances() for tree in trees], axis=0)
+    return Ensemble.from_nodes(nodes, gain)
 
 
 def from_xgboost(booster: Any) -> Ensemble:
@@ -62,7 +63,9 @@ def from_xgboost(booster: Any) -> Ensemble:
         feature[left >= 0], joined("loss_changes", float)[left >= 0], int(shape["num_feature"])
     )
     base = float(shape["base_score"].strip("[]"))
-    return Ensemble.from_nodes(nodes, gain, np.log(base) if objective in LOG_LINK else base)
+    return Ensemble.from_nodes(
+        nodes, gain.astype(float), np.log(base) if objective in LOG_LINK else base
+    )
 
 
 def _link(left: list[Ints], right: list[Ints]) -> tuple[Ints, Ints, Ints]:

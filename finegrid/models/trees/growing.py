@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from finegrid.core.arrays import Floats, Ints, ratio
+from finegrid.core.errors import InputError
 from finegrid.models.trees.ensemble import Ensemble, Nodes
+
+_lowest_bit: Any = trailing_zeros
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,13 @@ def grow_forest(
     seed: int = 0,
 ) -> Forest:
     """Grow each tree on a bootstrap sample of the rows, or of whole `groups` of rows."""
+    X, y = np.asarray(X, np.float32), np.asarray(y, float)
+    if X.ndim != 2 or not X.size or y.shape != (len(X),) or not np.isfinite(np.c_[X, y]).all():
+        raise InputError("A forest needs finite X as (rows, features), and one finite y per row.")
+    if min(trees, split_features, leaf_size) < 1 or (groups is not None and len(groups) != len(y)):
+        raise InputError(
+            "trees, split_features and leaf_size must be at least 1, and groups as long as y."
+        )
     rng = np.random.default_rng(seed)
     group = np.arange(len(y)) if groups is None else np.unique(groups, return_inverse=True)[1]
     size = group.max() + 1
@@ -79,11 +90,9 @@ def grow_weighted(
         split_features, leaf_size, state, roots, left, feature, threshold, value, gain,
         unseen_sum, unseen_trees, np.zeros((2, classes)) if classes else None,
     )  # fmt: skip
-    left, feature, threshold, value = (
-        each[: roots[-1]] for each in (left, feature, threshold, value)
-    )
-    value = value if classes else (value + centre) / trees
-    nodes = Nodes(roots[:-1], left, left + 1, feature, threshold, value)
+    used = slice(roots[-1])
+    left, value = left[used], (value[used] + centre) / trees
+    nodes = Nodes(roots[:-1], left, left + 1, feature[used], threshold[used], value)
     return Forest(nodes, gain, centre + ratio(unseen_sum, unseen_trees, np.nan))
 
 
@@ -135,7 +144,7 @@ def _grow(
                 state[0] = state[0] * np.uint64(6364136223846793005) + np.uint64(1)
                 pick = tried + (np.int64(state[0] >> np.uint64(33)) * (features - tried) >> 31)
                 candidates[tried], candidates[pick] = candidates[pick], candidates[tried]
-                on = np.uint64(candidates[tried])
+                on: Any = np.uint64(candidates[tried])
 
                 # Marking the rows' places in a bit set, and reading it back, sorts them.
                 first, last = len(marks), 0
@@ -147,7 +156,7 @@ def _grow(
                 for word in range(first, last + 1):
                     bits, marks[word] = marks[word], 0
                     while bits:
-                        ordered[found] = order[on, np.uint64(64 * word) + trailing_zeros(bits)]
+                        ordered[found] = order[on, np.uint64(64 * word) + _lowest_bit(bits)]
                         bits &= bits - np.uint64(1)
                         found += 1
 
@@ -172,7 +181,7 @@ def _grow(
                     if drop > best * (1 + 1e-9) and index + 1 >= leaf_size:
                         below, above = columns[on, this], columns[on, ordered[index + 1]]
                         if below < above:
-                            best, best_feature = drop, np.int64(on)
+                            best, best_feature = drop, candidates[tried]
                             best_cut = (np.float64(below) + above) / 2
             if best_feature >= 0:
                 middle = start

@@ -121,3 +121,10 @@ def test_out_of_bag_error_by_group_does_not_see_a_rows_twins():
         for groups in (None, group)
     )
     assert by_row < 0.3 and by_group > 1
+
+
+def test_the_grower_refuses_bad_input():
+    X, y = problem(30)
+    for rows, response, leaf in ((np.where(X > 1, np.nan, X), y, 1), (X, y[1:], 1), (X, y, 0)):
+        with pytest.raises(InputError):
+            grow_forest(rows, response, trees=2, split_features=1, leaf_size=leaf)
