@@ -10,6 +10,7 @@ from rasterio.features import rasterize
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.experiments.city import national, simulate
+from finegrid.experiments.study import load_study
 
 
 @pytest.fixture(scope="module")
@@ -70,14 +71,17 @@ def test_inputs_line_up_across_their_crss(folder):
     assert altitude[blocks["use"] == "water"].max() < altitude.median()
 
 
-@pytest.mark.parametrize("name", ["study.toml", "study_counts.toml", "study_residents.toml"])
-def test_studies_name_five_sets_and_no_truth(folder, name):
-    text = (folder / name).read_text()
-    covariates = tomllib.loads(text)["covariates"]
-    sets = dict.fromkeys(entry.get("set", key) for key, entry in covariates.items())
+@pytest.mark.parametrize(
+    ("name", "layers", "steps"),
+    [("study.toml", 18, 6), ("study_counts.toml", 18, 6), ("study_residents.toml", 36, 1)],
+)
+def test_studies_load_cleanly_with_five_sets(folder, caplog, name, layers, steps):
+    region = load_study(folder / name).region()
+    assert (len(region.layers), len(region.units.times)) == (layers, steps)
+    sets = dict.fromkeys(layer.set for layer in region.layers)
     assert list(sets) == ["activity", "terrain", "landcover", "morphology", "pois"]
-    assert all((folder / entry["path"]).is_file() for entry in covariates.values())
-    assert "truth" not in text
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+    assert "truth" not in (folder / name).read_text()
 
 
 def test_hours_past_the_first_day_are_stamped(tmp_path):
