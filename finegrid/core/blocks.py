@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -37,12 +37,17 @@ class Block:
     own: Bools
     columns: dict[Layer, Floats]
     is_sample: bool = False
+    kernel_areas: dict[tuple[float, float | None], Floats] = field(default_factory=dict)
 
     def values(self, layer: Layer) -> Floats:
         if layer not in self.columns:
             if layer.source is None:
                 raise InputError(f"There is no layer {layer.name!r}. Add it to the covariates.")
-            steps = [self.smooth(step, layer.radius) for step in self.values(layer.source)]
+            steps = list(self.values(layer.source))
+            if layer.source.timed and not layer.timed:
+                steps = [self.values(layer.source).mean(axis=0)]
+            if layer.radius:
+                steps = [self.smooth(step, layer.radius) for step in steps]
             self.columns[layer] = np.array(steps, np.float32)
         return self.columns[layer]
 
@@ -64,7 +69,9 @@ class Block:
             blurred = ndimage.gaussian_filter(raster, sigmas, mode="constant", radius=radius)
             return blurred.ravel()[slot]
 
-        return ratio(spread(self.area * values), spread(self.area))
+        if (sigma, reach) not in self.kernel_areas:
+            self.kernel_areas[sigma, reach] = spread(self.area)
+        return ratio(spread(self.area * values), self.kernel_areas[sigma, reach])
 
     @cached_property
     def raster_slots(self) -> tuple[Ints, tuple[int, int]]:

@@ -32,6 +32,10 @@ class Layer:
     source: "Layer | None" = None
     radius: float = 0.0
 
+    def averaged(self) -> Self:
+        """This layer's mean over the time steps."""
+        return replace(self, timed=False, source=self, radius=0.0) if self.timed else self
+
     def around(self, radius: float) -> Self:
         """This layer averaged over the study area under a Gaussian whose SD is `radius` metres."""
         name = f"{self.name} within {radius:g} m"
