@@ -23,6 +23,13 @@ def random_folds(units: int, folds: int = 10, *, seed: int = 0) -> list[Fold]:
     return folds_from_labels(np.random.default_rng(seed).permutation(units) % folds)
 
 
+def stratified_folds(classes: Ints, folds: int = 10, *, seed: int = 0) -> list[Fold]:
+    """As `random_folds`, with each class spread evenly over the folds."""
+    _require_splittable(len(classes), folds)
+    shuffled = np.random.default_rng(seed).permutation(len(classes))
+    return folds_from_labels(np.argsort(np.lexsort((shuffled, classes))) % folds)
+
+
 def folds_from_labels(labels: Ints) -> list[Fold]:
     """Hold out each distinct label in turn."""
     return [

@@ -101,8 +101,6 @@ def _attempt(region: Region, fit: _Fit) -> _Outcome:
         layers, _ = fit.selection.layers(training)
         model = clone(fit.model).fit(training.select(layers))
         units, predicted = fit.trial.predict(model, region.select(layers))
-        if not np.isfinite(predicted).all():
-            raise FloatingPointError("some predictions are not finite")
         return _Outcome(units, predicted, time.thread_time() - start)
     except NotApplicable as error:
         status, reason = "not applicable", str(error)

@@ -1,14 +1,24 @@
 """Trials: what a model is trained on, and which units it then predicts."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
 import numpy as np
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
-from finegrid.core.folds import Fold
+from finegrid.core.errors import require_choice
+from finegrid.core.folds import (
+    Fold,
+    buffered,
+    forward_folds,
+    group_folds,
+    random_folds,
+    spatial_folds,
+)
 from finegrid.core.region import Region
 from finegrid.models.base import Model
+
+Split = Literal["random", "spatial", "parent", "buffered", "forward"]
 
 
 class Trial(Protocol):
@@ -17,7 +27,7 @@ class Trial(Protocol):
         ...
 
     def predict(self, model: Model, region: Region) -> tuple[Ints, Floats]:
-        """The positions of the units to score, and their predicted counts."""
+        """The positions of the units to score, and their predicted counts, NaN if not scored."""
         ...
 
 
@@ -31,7 +41,20 @@ class HeldOut:
         return region.subset(self.fold.train)
 
     def predict(self, model: Model, region: Region) -> tuple[Ints, Floats]:
-        return self.fold.test, region.subset(self.fold.test).integrate(model.predict)
+        return self.fold.test, _summed(model, region.subset(self.fold.test))
+
+
+@dataclass(frozen=True)
+class Forward:
+    """Later counts are hidden, and the next time steps are predicted for every unit."""
+
+    steps: Fold
+
+    def training(self, region: Region) -> Region:
+        return region.with_counts(_only(region.counts, self.steps.train)).observed()
+
+    def predict(self, model: Model, region: Region) -> tuple[Ints, Floats]:
+        return np.arange(len(region)), _only(_summed(model, region), self.steps.test)
 
 
 @dataclass(frozen=True)
@@ -54,6 +77,49 @@ class FromParents:
         def pooled(values: Floats) -> Floats:
             return sum_by(parent, np.where(known, values, 0), len(ids))[parent]
 
-        weights = region.integrate(model.predict)
+        weights = _summed(model, region)
         weights = np.where(pooled(weights) > 0, weights, region.area[:, None])
         return np.arange(len(region)), pooled(region.counts) * ratio(weights, pooled(weights))
+
+
+def held_out_trials(
+    region: Region,
+    split: Split = "random",
+    folds: int = 10,
+    *,
+    repeats: int = 1,
+    block_size: float | None = None,
+    buffer: float | None = None,
+    seed: int = 0,
+) -> list[Trial]:
+    """The folds of each repeat in turn. Time splits in one way only, so it is not repeated."""
+    require_choice("split", split, get_args(Split))
+    if split == "forward":
+        counted = np.flatnonzero(np.isfinite(region.counts).any(axis=0))
+        return [
+            Forward(Fold(counted[fold.train], counted[fold.test]))
+            for fold in forward_folds(len(counted), folds)
+        ]
+
+    def partition(seed: int) -> list[Fold]:
+        if split == "random":
+            return random_folds(len(region), folds, seed=seed)
+        if split == "parent":
+            return group_folds(region.units.parents(), folds, seed=seed)
+        blocks = spatial_folds(region.xy, folds, block_size=block_size, seed=seed)
+        return buffered(blocks, region.xy, buffer) if split == "buffered" else blocks
+
+    return [HeldOut(fold) for repeat in range(repeats) for fold in partition(seed + repeat)]
+
+
+def _summed(model: Model, region: Region) -> Floats:
+    predicted = region.integrate(model.predict)
+    if not np.isfinite(predicted).all():
+        raise FloatingPointError("some predictions are not finite")
+    return predicted
+
+
+def _only(values: Floats, steps: Ints) -> Floats:
+    kept = np.full(values.shape, np.nan)
+    kept[:, steps] = values[:, steps]
+    return kept

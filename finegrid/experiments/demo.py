@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+import geopandas as gpd
 import pandas as pd
 
+from finegrid.core.errors import require_choice
 from finegrid.experiments import city
 from finegrid.experiments.comparing import compare
 from finegrid.experiments.mapping import make_map
 from finegrid.experiments.provenance import package_versions
+from finegrid.experiments.reporting import all_notes
 from finegrid.experiments.study import load_study
 from finegrid.io.folders import staged_folder
 
@@ -24,18 +27,38 @@ def simulate(
     return Path(out) / study.name
 
 
-def demo(out: str | Path, *, overwrite: bool = False) -> pd.DataFrame:
-    """Compare six models on the small simulated city, map it, and return the scores."""
+def demo(out: str | Path, study: str = "hourly", *, overwrite: bool = False) -> pd.DataFrame:
+    """Run one of `DEMOS` on the small simulated city, and return its scores."""
+    require_choice("study", study, DEMOS)
     record: dict[str, Any] = {"command": "demo", "name": "Simulated city"}
     with staged_folder(Path(out), record, overwrite=overwrite) as folder:
-        study = load_study(city.simulate(folder, "small"))
-        compared, mapped = compare(study), make_map(study)
-        compared.write(folder)
-        mapped.write(folder)
-        record |= compared.manifest | mapped.manifest | record
-        record["notes"] = [*compared.manifest["notes"]]
-        record["notes"] += [
-            note for note in mapped.manifest["notes"] if note not in record["notes"]
-        ]
-        compared.report(mapped.sections(), record).write(folder)
+        return DEMOS[study](folder, record)
+
+
+def _hourly(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
+    """Compare six models, and map people by hour."""
+    study = load_study(city.simulate(folder, "small"))
+    blocks = gpd.read_parquet(folder / "truth" / "blocks.parquet", columns=["use", "geometry"])
+    study = study.replace(report={"places": {"path": blocks, "category": "use"}})
+    compared, mapped = compare(study), make_map(study)
+    compared.write(folder)
+    mapped.write(folder)
+    record |= compared.manifest | mapped.manifest | record
+    record["notes"] = all_notes(compared.manifest, mapped.manifest)
+    compared.report(mapped.sections(), record).write(folder)
     return compared.scores
+
+
+def _land_use(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
+    """Classify the parcels of the town."""
+    from finegrid.experiments.landuse.run import classify_land_use
+    from finegrid.experiments.landuse.simulated import write_land_use_study
+
+    run = classify_land_use(write_land_use_study(city.build_city("small"), folder))
+    run.write(folder)
+    record |= run.manifest | record
+    return run.scores.reset_index()
+
+
+# Each fills a folder, adds to the record that becomes its manifest, and returns its scores.
+DEMOS = {"hourly": _hourly, "landuse": _land_use}

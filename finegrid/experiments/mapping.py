@@ -15,6 +15,7 @@ from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.experiments.notes import recording
 from finegrid.experiments.provenance import manifest
+from finegrid.experiments.reporting import effect_sections, time_sections, write_trend
 from finegrid.experiments.study import Study, load_study
 from finegrid.io.folders import read_manifest, staged_folder
 from finegrid.io.runs import load_map, save_map, write_rasters
@@ -32,6 +33,7 @@ class MapRun:
     manifest: dict[str, Any]
     model: Model | None = field(default=None, repr=False)
     region: Region | None = field(default=None, repr=False)
+    study: Study | None = field(default=None, repr=False)
 
     def totals(self) -> pd.DataFrame:
         """Per unit and time step: the count given, the map's sum, and whether it was predicted."""
@@ -55,7 +57,9 @@ class MapRun:
         """This run's part of a report."""
         name = self.manifest["model"]
         sections = [map_section(self.map, name)]
+        sections += time_sections(self.map, self.study)
         if self.model is not None:
+            sections += effect_sections(name, self.model, self.region)
             sections.append(model_section(name, self.model.tables()))
         return sections
 
@@ -64,12 +68,14 @@ class MapRun:
         return study_facts(self.map.units, self.map.grid)
 
     def _repr_html_(self) -> str:
-        return self.report()._repr_html_()
+        section = map_section(self.map, self.manifest["model"])
+        return Page(self.manifest["name"], [section], facts=self.facts)._repr_html_()
 
     def write(self, folder: Path) -> None:
         write_rasters(folder, self.map)
         save_map(folder / "pieces", self.map)
         write_csv(folder / "totals.csv", self.totals())
+        write_trend(folder, self.map)
         if self.model is not None:
             for name, table in self.model.tables().items():
                 write_csv(folder / f"{name}.csv", table)
@@ -91,7 +97,7 @@ def make_map(study: str | Path | Study, model: str | Model | None = None) -> Map
             raise NotApplicable(f"{name} cannot map {study.name!r}. {reason}") from None
         counts = allocate(region, fitted.predict, allocate_from=study.units.allocate_from)
     details = {"model": name, "parameters": fitted.get_params(deep=False)}
-    return MapRun(counts, manifest("map", study, notes, **details), fitted, region)
+    return MapRun(counts, manifest("map", study, notes, **details), fitted, region, study)
 
 
 def load_run(folder: str | Path) -> MapRun:

@@ -1,16 +1,20 @@
 """The tables of a study file."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, model_validator
+import geopandas as gpd
+from pydantic import AfterValidator, Field, field_validator, model_validator
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from finegrid.core.allocation import Level
+from finegrid.core.errors import require_choice
 from finegrid.evaluation.ablation import Mode
+from finegrid.evaluation.trials import Split
 from finegrid.io.keys import Keys
 from finegrid.io.options import TableOptions, VectorOptions
 from finegrid.io.sources import Source
+from finegrid.io.vectors import read_features
 from finegrid.models.registry import COMPARED
 
 Hour = Annotated[int, Field(ge=0, le=23)]
@@ -89,6 +93,58 @@ class CompareSettings(Keys):
         "fit on the units, allocate from parents and score on the same units.",
     )
     folds: int = Field(10, ge=2, description="The number of folds.")
+    split: Split | Annotated[list[Split], Field(min_length=1)] = Field(
+        ["random", "spatial"],
+        description="How folds are made: random, spatial, parent, buffered or forward. The first "
+        "gives the scores. Others check the models on all covariates, in at most five folds.",
+    )
+    repeats: int = Field(1, ge=1, le=100, description="How often the first split is drawn anew.")
+    block_size: float | None = Field(
+        None, gt=0, description="The side of spatial blocks in metres. Default: a region per fold."
+    )
+    buffer: float | None = Field(
+        None, ge=0, description="Metres kept clear around buffered folds, between unit centres."
+    )
+
+    @field_validator("split", mode="before")
+    @classmethod
+    def _known_splits(cls, value: Any) -> Any:
+        for name in value if isinstance(value, list | tuple) else [value]:
+            require_choice("split", name, get_args(Split))
+        return value
+
+    @property
+    def splits(self) -> list[Split]:
+        return [self.split] if isinstance(self.split, str) else list(dict.fromkeys(self.split))
+
+
+class PlaceSettings(VectorOptions):
+    """Polygons of kinds of place, such as homes and offices, whose rhythms are compared."""
+
+    path: Source = Field(description="A file of polygons, or a GeoDataFrame.")
+    category: str = Field(description="The column that names the kind of place.")
+    min_area_km2: float = Field(0.01, ge=0, description="Smaller places are left out.")
+    min_count: float = Field(100, ge=0, description="Places with a lower mean count are left out.")
+
+    def read(self) -> gpd.GeoDataFrame:
+        places = read_features(self.path, columns=[self.category], options=self, geometry="polygon")
+        return gpd.GeoDataFrame({"kind": places.text(self.category)}, geometry=places.geometry)
+
+
+class ReportSettings(Keys):
+    """What the report holds beyond the scores and the map."""
+
+    explain: list[str] | None = Field(
+        None, description="Compared models whose covariates are ranked. Default: the best one."
+    )
+    map: bool = Field(True, description="Whether a comparison also maps, with its best model.")
+    selection_maps: bool = Field(False, description="Also map under each covariate selection.")
+    windows: dict[str, tuple[Hour, Hour]] | None = Field(
+        None,
+        min_length=1,
+        description="First and last hours to average over, by name. Default: three hours each.",
+    )
+    places: PlaceSettings | None = None
 
 
 class MapSettings(Keys):

@@ -5,9 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import geopandas as gpd
 import numpy as np
 from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, model_validator
 
+from finegrid.analysis.dynamics import window_steps
 from finegrid.core.adjustment import adjust_census
 from finegrid.core.errors import InputError, unknown
 from finegrid.core.grid import Grid
@@ -24,6 +26,7 @@ from finegrid.experiments.settings import (
     CountSettings,
     GridSettings,
     MapSettings,
+    ReportSettings,
     UnitSettings,
 )
 from finegrid.io.counts import read_counts, read_units
@@ -32,6 +35,7 @@ from finegrid.io.fingerprint import fingerprint
 from finegrid.io.keys import Keys
 from finegrid.io.rasters import open_raster
 from finegrid.models.base import Model
+from finegrid.models.daily import day_by_day
 from finegrid.models.registry import make_model
 
 log = logging.getLogger(__name__)
@@ -64,6 +68,8 @@ class Study(Keys):
     )
     compare: CompareSettings = CompareSettings()
     map: MapSettings = MapSettings()
+    report: ReportSettings = ReportSettings()
+    day_by_day: bool = Field(False, description="Fit each calendar day on its own.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -81,7 +87,8 @@ class Study(Keys):
     def model(self, name: str) -> Model:
         """A new model with this study's parameters and seed."""
         parameters = dict(self.models.get(name, {}))
-        return make_model(parameters.pop("model", name), **{"seed": self.seed} | parameters)
+        model = make_model(parameters.pop("model", name), **{"seed": self.seed} | parameters)
+        return day_by_day(model) if self.day_by_day else model
 
     def region(self) -> Region:
         """Read every input and lay it on the grid. This is done once per study."""
@@ -128,11 +135,17 @@ class Study(Keys):
             grid = self.make_grid(units)
             if self.adjust:
                 units = self._adjusted(units, grid, self.adjust)
+            self._check_report(units)
             covariates = {
                 name: covariate.bind(name, units, grid, units.times)
                 for name, covariate in self.covariates.items()
             }
         return units, grid, covariates
+
+    @cached_property
+    def places(self) -> gpd.GeoDataFrame | None:
+        """The polygons under [report.places], with their `kind`."""
+        return self.report.places.read() if self.report.places else None
 
     @cached_property
     def notes(self) -> list[Note]:
@@ -142,6 +155,7 @@ class Study(Keys):
     def checksums(self) -> dict[str, str]:
         """A hash of the contents of every input."""
         inputs = {"units": self.units.path, "counts": self.counts and self.counts.path}
+        inputs["places"] = self.report.places and self.report.places.path
         sums = {name: fingerprint(each) for name, each in inputs.items() if each is not None}
         for name, covariate in self.bound[2].items():
             sums |= {f"{name}: {key}": value for key, value in covariate.fingerprints.items()}
@@ -175,6 +189,13 @@ class Study(Keys):
                         100 * share,
                     )
         return region
+
+    def _check_report(self, units: Units) -> None:
+        """Refuse now what would otherwise fail only after the fits."""
+        if self.report.windows:
+            window_steps(units.times, self.report.windows)
+        if self.places is not None and len(units.times) < 2:
+            raise InputError("[report.places] needs counts at several time steps. Leave it out.")
 
     def _adjusted(self, census: Units, grid: Grid, settings: AdjustSettings) -> Units:
         if len(census.times) > 1:

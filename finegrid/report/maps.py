@@ -1,28 +1,20 @@
 """The map itself, and what its model learned."""
 
-import math
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
-import shapely
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection
-from matplotlib.colors import Normalize, PowerNorm
 from matplotlib.figure import Figure
 
 from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.units import Units
+from finegrid.report.cartography import FIGURE_PIXELS, pictures_figure
 from finegrid.report.overview import Overview
 from finegrid.report.page import Section, Table
-from finegrid.report.style import INK, SEQUENTIAL, WIDTH, panels, short, styled, tick
-from finegrid.report.viewer import MapViewer, colour_limit
+from finegrid.report.viewer import MapViewer
 from finegrid.report.words import counted, number, percent, step_labels
-
-FIGURE_PIXELS = 160_000
 
 
 def study_facts(units: Units, grid: Grid) -> dict[str, str]:
@@ -38,56 +30,20 @@ def study_facts(units: Units, grid: Grid) -> dict[str, str]:
     return facts
 
 
-def map_panels(count: int, aspect: float, columns: int = 3) -> tuple[Figure, list[Axes]]:
-    """Bare axes for maps whose height is `aspect` times their width."""
-    across = math.ceil(count / math.ceil(count / columns))
-    height = float(np.clip(0.88 * WIDTH / across * aspect, 1.2, 4.8)) + 0.35
-    figure, all_axes = panels(count, columns=columns, height=height)
-    for axes in all_axes:
-        axes.set_axis_off()
-    return figure, all_axes
-
-
-@styled
-def pictures_figure(
-    view: Overview,
-    pictures: Mapping[str, Floats],
-    label: str,
-    *,
-    colours: Any = SEQUENTIAL,
-    norm: Normalize | None = None,
-    columns: int = 3,
-) -> Figure:
-    """Titled pictures of one overview, side by side on one colour scale."""
-    norm = norm or PowerNorm(0.5, 0, colour_limit(np.array(list(pictures.values()))))
-    figure, all_axes = map_panels(len(pictures), view.shape[0] / view.shape[1], columns)
-    for axes, (title, picture) in zip(all_axes, pictures.items(), strict=True):
-        image = draw_picture(axes, view, picture, cmap=colours, norm=norm)
-        axes.set_title(short(title, 36))
-    bar = figure.colorbar(image, ax=all_axes, label=label, shrink=0.7, aspect=25, pad=0.02)
-    bar.ax.yaxis.set_major_formatter(tick)
-    bar.outline.set_visible(False)  # type: ignore[operator]
-    return figure
-
-
-def draw_picture(axes: Axes, view: Overview, picture: Floats, **options: Any) -> Any:
-    """Draw a picture under the units' borders."""
-    rows, columns = view.shape
-    image = axes.imshow(picture, extent=(0, columns, rows, 0), interpolation="nearest", **options)
-    if len(view.map.units) <= 1000:
-        rings = shapely.get_rings(shapely.get_parts(view.outlines()))
-        lines = [shapely.get_coordinates(ring) for ring in rings]
-        axes.add_collection(
-            LineCollection(lines, colors=INK, linewidths=0.2, alpha=0.35, rasterized=True)
-        )
-    return image
-
-
 def map_figure(counts: CountMap, step: int = 0) -> Figure:
     """The map at one time step."""
     view = Overview.of(counts, 4 * FIGURE_PIXELS)
     title = step_labels(counts.times)[step] if len(counts.times) > 1 else ""
     return pictures_figure(view, {title: view.pieces(counts.counts[:, step])}, "Count per cell")
+
+
+def selections_figure(maps: Iterable[tuple[str, CountMap]], step: int = 0) -> Figure:
+    """Titled maps of one study side by side. They are taken one at a time, and not kept."""
+    pictures = {}
+    for title, counts in maps:
+        view = Overview.of(counts, FIGURE_PIXELS)
+        pictures[title] = view.pieces(counts.counts[:, step])
+    return pictures_figure(view, pictures, "Count per cell")
 
 
 def map_section(

@@ -101,7 +101,7 @@ def predictions_figure(comparison: Comparison) -> Figure:
             rasterized=True,
         )
         axes.set(xlim=(0, top), ylim=(0, 1.02 * top), box_aspect=0.85)
-        axes.set_title(f"{short(row.model, 18)}   R² {number(round(row.r2, 2))}")
+        axes.set_title(f"{short(row.model, 18)}, R² {number(round(row.r2, 2))}")
         axes.locator_params(nbins=4)
         axes.xaxis.set_major_formatter(tick)
         axes.yaxis.set_major_formatter(tick)

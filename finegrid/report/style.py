@@ -11,9 +11,11 @@ from typing import Any, ParamSpec
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
-from finegrid.report.words import number
+from finegrid.core.times import Times
+from finegrid.report.words import number, step_labels
 
 P = ParamSpec("P")
 WIDTH = 9.6
@@ -21,7 +23,11 @@ INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
 # Okabe and Ito's palette, with a darker yellow for lines on white.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1f2933", "#998f1f")
 MARKERS = "osD^vPX"
-SEQUENTIAL, DIVERGING = "magma_r", "RdBu_r"
+# Magma, reversed and starting from near white, so that empty land recedes.
+SEQUENTIAL = LinearSegmentedColormap.from_list(
+    "counts", ["#fffdf5", *mpl.colormaps["magma_r"]([step / 12 for step in range(1, 12)])]
+)
+DIVERGING = "RdBu_r"
 
 _STYLE: Any = {
     "axes.axisbelow": True,
@@ -90,6 +96,14 @@ def legend_below(figure: Figure, axes: Axes) -> None:
     if handles:
         columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 8)))
         figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def label_steps(axes: Axes, times: Times, most: int = 6) -> None:
+    """Label an x axis that runs along `times.positions`."""
+    fits = (1, 2, 3, 4, 6, 12, 24, 48, 168, len(times))
+    every = next(each for each in fits if len(times) <= each * most)
+    labels = [re.sub(r"^(\w+) .* ", r"\1\n", label) for label in step_labels(times)[::every]]
+    axes.set_xticks(times.positions[::every], labels)
 
 
 def tick(value: float, _position: object = None) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import shapely
 from matplotlib import colormaps
+from matplotlib.colors import Colormap
 
 from finegrid.core.arrays import Floats
 from finegrid.core.maps import CountMap
@@ -42,7 +43,7 @@ class MapViewer:
         layers = [_layer(self.name, [each.astype(np.float32) for each in main], SEQUENTIAL)]
         for name, raster in self.layers.items():
             pictures = [view.raster(raster(step)).astype(np.float32) for step in steps]
-            layers.append(_layer(name, pictures, "viridis_r"))
+            layers.append(_layer(name, pictures, colormaps["YlGnBu"]))
         return {
             "height": view.shape[0],
             "width": view.shape[1],
@@ -63,7 +64,7 @@ def colour_limit(values: Floats) -> float:
     )
 
 
-def _layer(name: str, pictures: list[Floats], colours: str) -> dict[str, Any]:
+def _layer(name: str, pictures: list[Floats], colours: Colormap) -> dict[str, Any]:
     """Code 0 is outside, 1 is zero, and code k stands for `least * growth ** (k - 2)`."""
     values = np.array(pictures)
     least = (float(values.max(initial=0, where=values > 0)) or 1.0) / 10**DECADES
@@ -79,7 +80,7 @@ def _layer(name: str, pictures: list[Floats], colours: str) -> dict[str, Any]:
         "least": least,
         "growth": growth,
         "top": colour_limit(values),
-        "palette": colormaps[colours](np.linspace(0, 1, 256), bytes=True)[:, :3].tolist(),
+        "palette": colours(np.linspace(0, 1, 256), bytes=True)[:, :3].tolist(),
         "frames": frames,
     }
 
