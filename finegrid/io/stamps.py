@@ -98,6 +98,8 @@ def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index
         unit, origin = EPOCHS[spelling]
         numbers = pd.to_numeric(pd.Index(labels), errors="coerce")
         stamps = pd.to_datetime(numbers, unit=unit, origin=origin, errors="coerce").round("s")
+        if spelling == "unix" and options.timezone:
+            stamps = stamps.tz_localize("UTC")
     elif spelling:
         try:
             stamps = pd.to_datetime(labels, format=spelling, errors="coerce", utc="%z" in spelling)
