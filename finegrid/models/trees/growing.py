@@ -91,7 +91,7 @@ def grow_weighted(
         unseen_sum, unseen_trees, np.zeros((2, classes)) if classes else None,
     )  # fmt: skip
     used = slice(roots[-1])
-    left, value = left[used], (value[used] + centre) / trees
+    left, value = left[used], value[used] if classes else (value[used] + centre) / trees
     nodes = Nodes(roots[:-1], left, left + 1, feature[used], threshold[used], value)
     return Forest(nodes, gain, centre + ratio(unseen_sum, unseen_trees, np.nan))
 
