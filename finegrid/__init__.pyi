@@ -7,6 +7,8 @@ from .covariates.registry import KINDS as KINDS
 from .experiments.checking import check as check
 from .experiments.comparing import compare as compare
 from .experiments.demo import simulate as simulate
+from .experiments.landuse.run import classify_land_use as classify_land_use
+from .experiments.landuse.study import LandUseStudy as LandUseStudy
 from .experiments.mapping import load_run as load_run
 from .experiments.mapping import make_map as make_map
 from .experiments.study import Study as Study

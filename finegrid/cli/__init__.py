@@ -27,14 +27,17 @@ SCORES = ["model", "covariates", "r2", "rmse", "mae", "status"]
 
 @app.command()
 def demo(
-    out: Out = Path("finegrid-demo"), overwrite: Overwrite = False, workers: Workers = None
+    study: Annotated[str, typer.Option(metavar="NAME", help="hourly or landuse.")] = "hourly",
+    out: Out = Path("finegrid-demo"),
+    overwrite: Overwrite = False,
+    workers: Workers = None,
 ) -> None:
     """Run a whole study on the simulated city."""
     from finegrid.experiments.demo import demo
 
     with session(workers):
-        scores = demo(out, overwrite=overwrite)
-    show(scores[SCORES])
+        scores = demo(out, study, overwrite=overwrite)
+    show(scores[SCORES] if "model" in scores else scores)
     say(f"Open {out / 'report.html'}")
 
 
@@ -105,6 +108,24 @@ def map_(
         require_free(out, "map", settings.name, overwrite=overwrite)
         make_map(settings, model).save(out, overwrite=overwrite)
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
+
+
+@app.command()
+def landuse(
+    study: StudyFile, out: Out, overwrite: Overwrite = False, workers: Workers = None
+) -> None:
+    """Classify the land use of parcels."""
+    from finegrid.experiments.landuse.run import classify_land_use
+    from finegrid.experiments.landuse.study import load_land_use_study
+    from finegrid.io.folders import require_free
+
+    with session(workers):
+        settings = load_land_use_study(study)
+        require_free(out, "landuse", settings.name, overwrite=overwrite)
+        run = classify_land_use(settings)
+        run.save(out, overwrite=overwrite)
+    show(run.scores.reset_index())
+    say(f"Wrote {out / 'parcels.gpkg'}. Open {out / 'report.html'}")
 
 
 def main() -> None:

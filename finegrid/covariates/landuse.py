@@ -45,7 +45,7 @@ class LandUse(Covariate, VectorOptions):
                     "for some parcels. Give each a probability, or rename the column."
                 )
         areas = Areas.of(parcels.to_crs(site.grid.crs).geometry)
-        site.near(parcels, areas.boxes)
+        site.near(parcels, areas.boxes, everywhere=False)
         site.facts["covered"] = covered = areas.cover_of_units(site)
         if covered < USUAL_COVER:
             site.warn(f"parcels cover {covered:.0%} of the units' area. The rest is of no class.")

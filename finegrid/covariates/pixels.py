@@ -55,6 +55,8 @@ def per_cell(
 def _cells_of(pixels: Grid, block: Grid) -> Ints:
     centres = np.column_stack(pixels.centres(np.arange(pixels.size)))
     # The nudge settles, alike in every block, a centre that lies on a cell's edge.
-    column, row = np.floor(np.add(block.position(*reproject(centres, pixels.crs, block.crs).T), 1e-6))
+    column, row = np.floor(
+        np.add(block.position(*reproject(centres, pixels.crs, block.crs).T), 1e-6)
+    )
     inside = (row >= 0) & (row < block.shape[0]) & (column >= 0) & (column < block.shape[1])
     return np.where(inside, row * block.shape[1] + column, -1).astype(int).reshape(pixels.shape)

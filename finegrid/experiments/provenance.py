@@ -4,10 +4,23 @@ import platform
 import re
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, requires, version
-from typing import Any
+from typing import Any, Protocol
 
 from finegrid.experiments.notes import Note
-from finegrid.experiments.study import Study
+
+
+class Study(Protocol):
+    """Any kind of study file."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def seed(self) -> int: ...
+
+    def resolved(self) -> dict[str, Any]: ...
+
+    def checksums(self) -> dict[str, str]: ...
 
 
 def manifest(command: str, study: Study, notes: list[Note], **details: Any) -> dict[str, Any]:

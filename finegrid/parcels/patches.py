@@ -145,28 +145,41 @@ def _nearest(
     for group in range(len(starts) - 1):
         low, high = starts[group], starts[group + 1]
         top, bottom = first[low] // columns, first[high - 1] // columns
+        in_row, run = np.empty(bottom - top + 2, np.int64), low
+        for row in range(top, bottom + 2):
+            while run < high and first[run] < row * columns:
+                run += 1
+            in_row[row - top] = run
         for run in range(low, high):
             own, home = patch[run], first[run] // columns
-            left, right = first[run] % columns, last[run] % columns
+            left, right, best = (
+                first[run] - home * columns,
+                last[run] - home * columns,
+                nearest[own],
+            )
+            reach = int(min(best / width, columns))
             for turn in range(2 * (bottom - top) + 1):
-                away = (turn + 1) // 2
-                if away * height >= nearest[own]:
+                away = (turn + 1) >> 1
+                row = home + (away if turn & 1 else -away)
+                if away * height >= best:
                     break
-                origin = (home + (away if turn % 2 else -away)) * columns
-                reach = int(min(nearest[own] / width, columns))
-                other, stop = low, high
-                while other < stop:
-                    middle = (other + stop) // 2
-                    if last[middle] < origin + max(left - reach, 0):
-                        other = middle + 1
+                if not top <= row <= bottom:
+                    continue
+                origin, other, stop = row * columns, in_row[row - top], in_row[row - top + 1]
+                beyond = stop
+                while beyond - other > 8:
+                    middle = (other + beyond) >> 1
+                    if last[middle] < origin + left - reach:
+                        other = middle
                     else:
-                        stop = middle
-                while other < high and first[other] < origin + min(right + reach + 1, columns):
-                    if patch[other] != own:
-                        gap = max(first[other] - origin - right, origin + left - last[other], 0)
-                        distance = math.sqrt((gap * width) ** 2 + (away * height) ** 2)
-                        nearest[own] = min(nearest[own], distance)
+                        beyond = middle
+                while other < stop and first[other] <= origin + right + reach:
+                    gap = max(first[other] - origin - right, origin + left - last[other], 0)
+                    if gap <= reach and patch[other] != own:
+                        best = min(best, math.sqrt((gap * width) ** 2 + (away * height) ** 2))
+                        reach = int(min(best / width, columns))
                     other += 1
+            nearest[own] = best
             # The first run found nothing in any row, so the group is a single patch.
-            if nearest[own] == np.inf:
+            if best == np.inf:
                 break

@@ -46,6 +46,9 @@ class Glcm:
         return np.divide(sums, directions, out=sums)
 
 
+PAPER_GLCM = Glcm()
+
+
 def spectral_attributes(
     band: Floats, span: tuple[float, float], glcm: Glcm, mean: Callable[[Floats], Floats]
 ) -> dict[str, Floats]:

@@ -1,0 +1,1 @@
+"""`finegrid landuse`: the study file, the run, and its inputs from the simulated city."""

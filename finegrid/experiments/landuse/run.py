@@ -1,0 +1,71 @@
+"""`finegrid landuse`: from roads to classified parcels, and what the classes rest on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import geopandas as gpd
+import pandas as pd
+
+from finegrid.evaluation.ablation import selections
+from finegrid.experiments.landuse.study import LandUseStudy, load_land_use_study
+from finegrid.experiments.notes import recording
+from finegrid.experiments.provenance import manifest
+from finegrid.io.folders import staged_folder
+from finegrid.parcels.classification import Classification, classify_parcels
+from finegrid.parcels.explanation import attribute_importance, dependence_curves, group_accuracy
+
+if TYPE_CHECKING:
+    from finegrid.report.page import Page
+
+
+@dataclass(frozen=True, eq=False)
+class LandUseRun:
+    """Classified parcels, the tables that explain them, and what made them."""
+
+    classification: Classification
+    importance: pd.DataFrame
+    groups: pd.DataFrame
+    dependence: pd.DataFrame
+    manifest: dict[str, Any]
+
+    @property
+    def parcels(self) -> gpd.GeoDataFrame:
+        return self.classification.to_frame()
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return self.classification.scores
+
+    def report(self, record: Mapping[str, Any] | None = None) -> "Page":
+        from finegrid.report.landuse import land_use_page
+
+        tables = self.importance, self.groups, self.dependence
+        return land_use_page(self.classification, *tables, record or self.manifest)
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
+        """Write the run folder."""
+        with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
+            self.write(folder)
+        return Path(out)
+
+    def write(self, folder: Path) -> None:
+        self.parcels.reset_index().to_file(folder / "parcels.gpkg", layer="parcels")
+        self.report().write(folder)
+
+
+def classify_land_use(study: str | Path | LandUseStudy) -> LandUseRun:
+    """Draw and describe a study's parcels, classify them, and measure what each attribute adds."""
+    study = load_land_use_study(study)
+    with recording([]) as notes:
+        parcels, labels = study.labelled_parcels()
+        attributes = study.attributes(parcels)
+        protocol = dict(study.classifier)
+        result = classify_parcels(parcels, attributes, labels, seed=study.seed, **protocol)
+        importance = attribute_importance(result)
+        subsets = selections(list(attributes.columns.unique("group")), "all_subsets")
+        groups = group_accuracy(result, [selection.sets for selection in subsets])
+        dependence = dependence_curves(result, importance)
+    record = manifest("landuse", study, notes, forest=result.best)
+    return LandUseRun(result, importance, groups, dependence, record)

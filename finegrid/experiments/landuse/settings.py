@@ -1,0 +1,238 @@
+"""The tables of a land-use study file. Each knows how to read its input."""
+
+import logging
+from typing import Annotated, Literal, Self, get_args
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+
+from finegrid.core.arrays import Floats, Labels
+from finegrid.core.errors import InputError, listing
+from finegrid.core.limits import require_within_limit
+from finegrid.core.units import Units
+from finegrid.covariates.categories import Names, Several
+from finegrid.covariates.landcover import Codes
+from finegrid.covariates.raster import single_band
+from finegrid.covariates.texture import Image
+from finegrid.io.names import fold
+from finegrid.io.options import RasterOptions, VectorOptions
+from finegrid.io.rasters import Raster, open_raster
+from finegrid.io.sources import Source
+from finegrid.io.vectors import Features, Shape, read_features
+from finegrid.parcels.cover import MappedCover
+from finegrid.parcels.roads import LEVELS, WIDTHS, parcels_from_roads
+
+log = logging.getLogger(__name__)
+
+Metres = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Radius = Annotated[
+    float, Field(gt=0, allow_inf_nan=False, description="Search radius of the kernel, in metres.")
+]
+Day = Literal["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+Classes = Annotated[dict[str, Names], Field(min_length=1)]
+
+
+class VectorFile(VectorOptions):
+    """A file of features. As [boundary], the polygons of the study area."""
+
+    path: Source = Field(description="The file, or a GeoDataFrame.")
+
+    def features(self, geometry: Shape, *columns: str | None) -> Features:
+        wanted = [column for column in columns if column]
+        return read_features(self.path, columns=wanted, options=self, geometry=geometry)
+
+
+class RoadSettings(VectorFile):
+    """The roads that enclose parcels."""
+
+    category: str | None = Field(None, description='Column of road types. Default: "highway".')
+    levels: tuple[Names, ...] = Field(LEVELS, description="Road types by level. No other counts.")
+    widths: tuple[Metres, ...] = Field(WIDTHS, min_length=1, description="Metres, for each level.")
+    extend: Metres = Field(100, description="How far a loose end may be extended, in metres.")
+    min_area_m2: Metres = Field(5000, description="Smaller pieces are dropped.")
+
+    @model_validator(mode="after")
+    def _width_per_level(self) -> Self:
+        if len(self.levels) != len(self.widths):
+            raise ValueError(f"has {len(self.levels)} `levels`, so it needs as many `widths`")
+        return self
+
+    def parcels(self, boundary: gpd.GeoSeries | None) -> gpd.GeoSeries:
+        roads = self.features("line", self.category)
+        widths = self._widths(roads)
+        counted = ~np.isnan(widths)
+        parcels = parcels_from_roads(
+            roads.geometry[counted],
+            widths[counted],
+            boundary=boundary,
+            extend=self.extend,
+            min_area_m2=self.min_area_m2,
+            source=roads.name,
+        )
+        return parcels.set_axis(pd.RangeIndex(1, len(parcels) + 1, name="parcel"))
+
+    def _widths(self, roads: Features) -> Floats:
+        if self.category is None and "highway" not in map(fold, roads.columns):
+            log.warning(
+                "%s has no column 'highway', so every road is %g m wide. Name the column of road "
+                "types with `category`, and sort them with `levels`.",
+                *(roads.name, self.widths[-1]),
+            )
+            return np.full(len(roads), self.widths[-1])
+        kinds = pd.Series(roads.text(self.category or "highway"), dtype=object)
+        pairs = zip(self.levels, self.widths, strict=True)
+        widths = _looked_up(kinds, {fold(kind): width for some, width in pairs for kind in some})
+        others = listing(kinds[widths.isna()].fillna("").value_counts().index)
+        if widths.isna().all():
+            raise InputError(
+                f"{roads.name}: no road has a type that is in `levels`. Sort its types into "
+                f'levels, as in levels = [["A"], ["B"], ["C", "D"]]. It has {others}.'
+            )
+        if others:
+            log.info(
+                "%s: roads of the types %s are in no level, and cut no parcel.", roads.name, others
+            )
+        return widths.to_numpy(float)
+
+
+class ParcelSettings(VectorFile):
+    """Parcels that are already drawn."""
+
+    id: str | None = Field(None, description="Column of unique ids. Default: numbers from 1.")
+    label: str | None = Field(None, description="Column of land uses, blank where not known.")
+    classes: Classes | None = Field(None, description="Values of `label`, merged into classes.")
+
+    def read(self) -> tuple[gpd.GeoSeries, pd.Series | None]:
+        """The parcels by id, and their labels if they have any."""
+        features = self.features("polygon", self.id, self.label)
+        ids = features.ids(self.id) if self.id else np.arange(1, len(features) + 1)
+        # Parcels must be as distinct as units, or one could be both trained and tested on.
+        Units.create(ids, features.geometry, source=features.name)
+        index = pd.Index(ids, name="parcel")
+        labels = self.label and pd.Series(classes_of(features, [self.label], self.classes), index)
+        return features.geometry.set_axis(index), labels if self.label else None
+
+
+class Classed(VectorFile):
+    """Features that each belong to a class. As [cover_samples], polygons of land cover."""
+
+    category: Annotated[tuple[str, ...], Several] = Field(
+        min_length=1, description="The column of categories, or several. The first match counts."
+    )
+    classes: Classes | None = Field(
+        None,
+        description='Categories merged into classes, as { business = ["cafe", "shop=*"] }. '
+        "Features in none are left out. By default, each category is a class.",
+    )
+
+    def read(self, geometry: Shape) -> tuple[Features, Labels]:
+        features = self.features(geometry, *self.category)
+        return features, classes_of(features, list(self.category), self.classes)
+
+
+class LabelSettings(Classed):
+    """Polygons of known land use."""
+
+    min_cover: float = Field(
+        0.5, ge=0, le=1, description="The share of a parcel that they must cover to label it."
+    )
+
+
+class PoiSettings(Classed):
+    """Points of interest."""
+
+    radius: Radius = 100
+
+    def by_class(self) -> dict[str, gpd.GeoSeries]:
+        features, classes = self.read("point")
+        names = sorted(set(classes[pd.notna(classes)]))
+        require_within_limit("categories", len(names), features.name, "Merge them with `classes`.")
+        return {name: features.geometry[classes == name] for name in names}
+
+
+class PostSettings(VectorFile):
+    """Posts with a place and a time."""
+
+    time: str = Field(description="The column of dates and times.")
+    weekend: Annotated[tuple[Day, ...], Several] = Field(
+        ("Saturday", "Sunday"), description="The days of the weekend."
+    )
+    radius: Radius = 100
+
+    @property
+    def weekend_numbers(self) -> list[int]:
+        return [get_args(Day).index(day) for day in self.weekend]
+
+    def by_local_time(self) -> gpd.GeoSeries:
+        features = self.features("point", self.time)
+        times = features.stamps(self.time)
+        if not isinstance(times, pd.DatetimeIndex) or (times == times.normalize()).all():
+            raise InputError(
+                f"{features.name}: column {self.time!r} needs a date and a time of day, such as "
+                "2024-01-31 06:30. Check the key `time`."
+            )
+        in_utc = self.date_format == "unix" or str(times.tz) in ("UTC", "UTC+00:00")
+        if in_utc and self.timezone is None:
+            raise InputError(
+                f"{features.name}: its times are not on a local clock, but posts are binned by "
+                'local time. Set `timezone`, for example to "Asia/Shanghai".'
+            )
+        return features.geometry.set_axis(times)
+
+
+class ImageSettings(Image):
+    """The image behind the spectral attributes, and perhaps the land cover."""
+
+    def near_infrared(self) -> Raster:
+        return single_band(open_raster(self.path, options=self))
+
+    def all_bands(self) -> Raster:
+        return open_raster(self.path, options=self.model_copy(update={"band": None}))
+
+
+class CoverSettings(RasterOptions):
+    """A land-cover map."""
+
+    path: Source = Field(description="The raster of class codes.")
+    classes: dict[str, Codes] = Field(description="Codes of `impervious`, `vegetation` and others.")
+
+    def read(self) -> MappedCover:
+        return MappedCover(single_band(open_raster(self.path, options=self)), self.classes)
+
+
+def classes_of(features: Features, columns: list[str], classes: dict[str, Names] | None) -> Labels:
+    """Each feature's class or None. A member is "value", "column=value" or "column=*"."""
+    members = {fold(each): name for name, some in (classes or {}).items() for each in some}
+    if len(members) < sum(len(set(map(fold, some))) for some in (classes or {}).values()):
+        raise InputError(f"{features.name}: `classes` puts a category in two classes. Keep one.")
+    found, seen = pd.Series(None, range(len(features)), object), set()
+    for column in columns:
+        values = pd.Series(features.text(column), dtype=object)
+        if classes is None:
+            # Of several spellings, the commonest stands.
+            members = {fold(value): value for value in values.value_counts().index[::-1]} | members
+        distinct = values.dropna().unique()
+        spelled = {v: [fold(f"{column}={v}"), fold(v), fold(f"{column}=*")] for v in distinct}
+        seen.update(*spelled.values())
+        named = {v: next(filter(None, map(members.get, keys)), None) for v, keys in spelled.items()}
+        found = found.where(found.notna(), values.map(named))
+    if found.isna().all():
+        raise InputError(
+            f"{features.name}: no feature is in a class. Check `classes` against the values of "
+            f"{columns[-1]!r}: {listing(distinct, limit=20) or 'there are none'}."
+        )
+    if unused := [
+        each for some in (classes or {}).values() for each in some if fold(each) not in seen
+    ]:
+        log.warning("%s has no %s, which `classes` names.", features.name, listing(unused))
+    if found.isna().any():
+        log.info(
+            "%s: %d of %d features are in no class.", features.name, found.isna().sum(), len(found)
+        )
+    return np.where(found.notna(), found, None)
+
+
+def _looked_up(values: pd.Series, table: dict[str, float]) -> pd.Series:
+    return values.map({value: table.get(fold(value), np.nan) for value in values.dropna().unique()})

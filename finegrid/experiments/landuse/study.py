@@ -1,0 +1,128 @@
+"""A land-use study: where its parcels, labels and attributes come from."""
+
+import logging
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+
+from finegrid.core.errors import InputError
+from finegrid.experiments.landuse.settings import (
+    Classed,
+    CoverSettings,
+    ImageSettings,
+    LabelSettings,
+    ParcelSettings,
+    PoiSettings,
+    PostSettings,
+    RoadSettings,
+    VectorFile,
+)
+from finegrid.io.documents import load_document
+from finegrid.io.fingerprint import fingerprint
+from finegrid.io.keys import Keys
+from finegrid.parcels.attributes import parcel_attributes
+from finegrid.parcels.cover import ClassifiedCover
+from finegrid.parcels.labels import majority_labels
+from finegrid.parcels.protocol import Protocol
+
+log = logging.getLogger(__name__)
+
+
+class LandUseStudy(Keys):
+    """The contents of a land-use study file. In Python, any `path` may be an object in memory."""
+
+    format: Literal[1] = Field(1, description="The version of the study-file format.")
+    name: str = Field("Untitled land-use study", description="The title of the report.")
+    seed: int = Field(0, ge=0, description="The seed of the split, the folds and the forests.")
+    roads: RoadSettings | None = None
+    parcels: ParcelSettings | None = None
+    boundary: VectorFile | None = None
+    labels: LabelSettings | None = None
+    image: ImageSettings | None = None
+    landcover: CoverSettings | None = None
+    cover_samples: Classed | None = None
+    pois: PoiSettings | None = None
+    posts: PostSettings | None = None
+    classifier: Protocol = Protocol()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.roads is None) == (self.parcels is None):
+            raise ValueError(
+                "Give the parcels once: as [roads] that enclose them, or as [parcels]."
+            )
+        if (self.labels is None) == (not (self.parcels and self.parcels.label)):
+            raise ValueError("Give the labels once: as [labels], or as `label` under [parcels].")
+        if self.cover_samples and (self.landcover or not self.image):
+            raise ValueError("[cover_samples] classifies an [image], in place of a [landcover].")
+        if not (self.image or self.landcover or self.pois or self.posts):
+            raise ValueError("Give attributes: any of [image], [landcover], [pois] and [posts].")
+        return self
+
+    def labelled_parcels(self) -> tuple[gpd.GeoSeries, pd.DataFrame]:
+        """The parcels by id, and their `label` and `purity`."""
+        boundary = self.boundary.features("polygon").geometry if self.boundary else None
+        if self.roads:
+            parcels, names = self.roads.parcels(boundary), None
+        else:
+            assert self.parcels
+            parcels, names = self.parcels.read()
+            if boundary is not None:
+                area = boundary.to_crs(parcels.crs).make_valid().union_all()
+                parcels = parcels[parcels.representative_point().within(area)]
+                if parcels.empty:
+                    raise InputError("No parcel lies within the [boundary]. Check each `crs`.")
+        if not self.labels:
+            return parcels, pd.DataFrame({"label": names, "purity": np.nan}, parcels.index)
+        regions, classes = self.labels.read("polygon")
+        options: dict[str, Any] = {"min_cover": self.labels.min_cover, "source": regions.name}
+        return parcels, majority_labels(parcels, regions.geometry, classes, **options)
+
+    def attributes(self, parcels: gpd.GeoSeries) -> pd.DataFrame:
+        self._warn_of_shared_source()
+        inputs: dict[str, Any] = {}
+        if self.image:
+            inputs |= {"image": self.image.near_infrared(), "glcm": self.image.glcm}
+        if self.landcover:
+            inputs["cover"] = self.landcover.read()
+        elif self.image and self.cover_samples:
+            samples, classes = self.cover_samples.read("polygon")
+            image = self.image.all_bands()
+            inputs["cover"] = ClassifiedCover.train(
+                image, samples.geometry, classes, seed=self.seed
+            )
+        if self.pois:
+            inputs |= {"pois": self.pois.by_class(), "poi_radius": self.pois.radius}
+        if self.posts:
+            inputs |= {"posts": self.posts.by_local_time(), "post_radius": self.posts.radius}
+            inputs["weekend"] = self.posts.weekend_numbers
+        return parcel_attributes(parcels, **inputs)
+
+    def checksums(self) -> dict[str, str]:
+        """A hash of the contents of every input."""
+        return {name: fingerprint(table.path) for name, table in self if hasattr(table, "path")}
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting, defaults included, as plain JSON values."""
+        return self.model_dump(mode="json")
+
+    def _warn_of_shared_source(self) -> None:
+        labels = self.labels or self.parcels
+        assert labels
+        for name, other in (("pois", self.pois), ("cover_samples", self.cover_samples)):
+            same = other and other.layer == labels.layer
+            if other and same and fingerprint(other.path) == fingerprint(labels.path):
+                log.warning(
+                    "[%s] is read from the same data as the labels. If they share features, the "
+                    "attributes give the labels away, and every accuracy is too high.",
+                    name,
+                )
+
+
+def load_land_use_study(study: str | Path | LandUseStudy) -> LandUseStudy:
+    """Read a land-use study file. A study passes through as it is."""
+    return study if isinstance(study, LandUseStudy) else load_document(study, LandUseStudy)
