@@ -161,7 +161,7 @@ class Bayes(Model):
         )
         support = SUPPORTS[self.support](region)
         mean = support.mean(region, counted=self.likelihood in COUNTED)
-        times, scales = region.times.positions[support.steps], np.ones(len(region))
+        times, scales = region.times.positions[support.steps], support.noise_scales()
         return support, Problem(region.xy, times, support.response, mean, scales, structure)
 
     def _draw_surfaces(self, draws: int, seed: int) -> tuple[list[Floats], list[Field]]:

@@ -46,10 +46,13 @@ def build_model(problem: Problem, support: Support, likelihood: str) -> pm.Model
     with pm.Model() as model:
         hyper = _hyperparameters(prior)
         mean = problem.mean.symbolic(problem.by_step(_coefficients(problem, hyper)))
+        if problem.mean.anchor:
+            gap = mean[np.nonzero(known)].mean() - problem.y[known].mean()
+            pm.Potential("anchor", -problem.mean.anchor * gap**2 / 2)
         distance = cdist(space.sites, space.sites)
         field = matern(distance, hyper.range, space.smoothness, pt.exp, lambda x: pt.kv(1, x))
         in_space = hyper.field_sd**2 * field / np.outer(space.scales, space.scales)
-        in_space += (hyper.unit_sd**2 + prior.smallest_nugget**2 / 100) * np.eye(len(distance))
+        in_space += (hyper.unit_sd**2 + problem.jitter_sd**2 / 100) * np.eye(len(distance))
         in_time = pt.as_tensor(autoregressive(problem.times, problem.times, hyper.rho))
         if likelihood in OWN_NOISE:
             normal = pm.Normal("innovations", shape=known.shape)
@@ -174,7 +177,7 @@ class NutsPosterior(Posterior):
 
     def covariance(self, state: State) -> Any:
         if self.likelihood in OWN_NOISE:
-            exact = state.hyper._replace(nugget_sd=self.problem.prior.smallest_nugget)
+            exact = state.hyper._replace(nugget_sd=self.problem.jitter_sd)
             return self.panel.covariance(exact)
         return super().covariance(state)
 

@@ -35,16 +35,26 @@ class Panel:
     """`y[t, i] = sum over c of X[c, t, i] (coefficients[c] . curves[t]) + field + noise`.
 
     The coefficients are (columns, curves), with normal priors around zero. NaN in `y` is a gap.
+    `anchor` is the precision of one more prior statement: that the mean residual is zero.
     """
 
     def __init__(
-        self, space: Space, times: Floats, X: Floats, y: Floats, curves: Floats, prior: Hyperprior
+        self,
+        space: Space,
+        times: Floats,
+        X: Floats,
+        y: Floats,
+        curves: Floats,
+        prior: Hyperprior,
+        anchor: float = 0.0,
     ) -> None:
         observed = np.isfinite(y)
         data = np.where(observed, np.concatenate([X, y[None]]), 0)
         self.X, self.y, self.curves, self.prior = data[:-1], y, curves, prior
         self.layout = Layout(space, times, observed, data)
         self._projected = self.layout.project(data)
+        sums = np.append(self.X.sum(axis=2) @ curves, data[-1].sum()) / observed.sum()
+        self._anchor = anchor * np.outer(sums, sums)
         self._constant = observed.sum() * np.log(2 * np.pi)
         self._in_space, self._rotated, self._products = Memo(3), Memo(3), Memo(64)
 
@@ -75,7 +85,7 @@ class Panel:
     def _summarise(self, hyper: Hyper) -> tuple[Floats, float]:
         covariance = self.covariance(hyper)
         rotated = self._rotated.get((hyper.range, hyper.rho), lambda: self._rotate(covariance))
-        return covariance.products(rotated), covariance.log_determinant
+        return covariance.products(rotated) + self._anchor, covariance.log_determinant
 
     def _rotate(self, covariance: Covariance) -> Floats:
         """Curves depend on time alone, so columns multiply only after the costly spatial turn."""

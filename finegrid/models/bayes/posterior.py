@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 from finegrid.core.arrays import Floats
 from finegrid.models.bayes.covariance import Covariance
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # Predictions average over this many settings of the hyperparameters.
 POINTS = 48
+ROUNDS = 6
 
 
 class State(NamedTuple):
@@ -94,12 +96,12 @@ class Posterior(ABC):
 class FastPosterior(Posterior):
     """Coefficients are integrated out exactly, and hyperparameters by importance sampling.
 
-    A mean that is not linear is first linearised at the joint mode, by Gauss-Newton steps.
+    A mean that is not linear is first linearised at the joint mode.
     """
 
     def __init__(self, problem: Problem, seed: int) -> None:
         self.problem, self._draws = problem, Memo(1)
-        self._climb()
+        mode = self._climb()
         rng = np.random.default_rng(seed)
         self.points = importance_sample(self._density, self.proposal, POINTS, rng)
         if self.points.effective < POINTS / 4:
@@ -108,7 +110,9 @@ class FastPosterior(Posterior):
         kept = self.points.weights > 1e-3 / POINTS
         self.weights = self.points.weights[kept] / self.points.weights[kept].sum()
         hypers = map(problem.prior.hyper, self.points.nodes[kept])
-        self.states = [State(hyper, self.panel.given(hyper).mean) for hyper in hypers]
+        # A curved mean is exact only where it was linearised, so predictions stay there.
+        linear = problem.mean.linear
+        self.states = [State(h, self.panel.given(h).mean if linear else mode) for h in hypers]
 
     def draws(self, size: int, seed: int) -> Draws:
         return self._draws.get((size, seed), lambda: self._sample(size, seed))
@@ -143,51 +147,53 @@ class FastPosterior(Posterior):
             return -1e30
         return evidence - scores @ scores / 2
 
-    def _climb(self) -> None:
+    def _climb(self) -> Floats:
         """Alternate between the coefficients and the hyperparameters until both rest."""
         problem = self.problem
         coefficients = np.zeros(problem.shape)
         scores = np.where(np.isin(problem.prior.names, ["range", "rho"]), 0.0, -0.5)
         self.panel = problem.linearised(coefficients)
         if not problem.mean.linear:
-            coefficients, _ = self._gauss_newton(coefficients, problem.prior.hyper(scores), 3)
-        for hold_range in True, False:
-            for _ in range(4):
+            for _ in range(2):
+                coefficients, _ = self._descend(coefficients, problem.prior.hyper(scores), 4)
+        for hold_range, enough in (True, 10), (False, 1):
+            gain = 0 if problem.mean.linear else np.inf
+            for remaining in reversed(range(ROUNDS)):
                 self.proposal = find_mode(self._density, scores, hold_first=hold_range)
                 scores = self.proposal.centre
-                if problem.mean.linear:
+                if gain < enough or not remaining:
                     break
-                hyper = problem.prior.hyper(scores)
-                coefficients, gain = self._gauss_newton(coefficients, hyper, 8)
-                if gain < (10 if hold_range else 1):
-                    break
-            else:
-                self.proposal = find_mode(self._density, scores, hold_first=hold_range)
+                coefficients, gain = self._descend(coefficients, problem.prior.hyper(scores), 15)
+        return coefficients
 
-    def _gauss_newton(self, start: Floats, hyper: Hyper, rounds: int) -> tuple[Floats, float]:
-        """Move the coefficients, and `panel` with them. Also give the fall in deviance."""
-        covariance = self.panel.covariance(hyper)
-        prior_sd = self.problem.prior.coefficient_sd(hyper, start.shape)
+    def _descend(self, start: Floats, hyper: Hyper, steps: int) -> tuple[Floats, float]:
+        """Move the coefficients, and `panel` with them. Also give the fall in deviance.
 
-        def deviance(coefficients: Floats) -> float:
-            residual = np.nan_to_num(self.problem.residual(coefficients))
-            misfit = np.vdot(residual, covariance.solve(residual))
-            return float(misfit + ((coefficients / prior_sd) ** 2).sum())
+        The first step is Gauss-Newton's. Softplus bends more than that allows for, and plain
+        Gauss-Newton steps would zigzag, so the later ones learn the rest of the curvature.
+        """
+        problem, covariance = self.problem, self.panel.covariance(hyper)
+        given = self.panel.given(hyper)
+        root, heights, known = given.root(), [], np.isfinite(problem.y)
+        pinning = problem.mean.anchor * known / known.sum() ** 2
 
-        point = start
-        first = current = deviance(point)
-        for _ in range(rounds):
-            step = self.panel.given(hyper).mean - point
-            for length in 0.5 ** np.arange(8):
-                if (reached := deviance(point + length * step)) < current:
-                    break
-            else:
-                break
-            point, gain, current = point + length * step, current - reached, reached
-            self.panel = self.problem.linearised(point)
-            if gain < 0.2:
-                break
-        return point, first - current
+        def deviance(move: Floats) -> tuple[float, Floats]:
+            coefficients = start + root @ move
+            value, slopes = problem.mean.expand(problem.by_step(coefficients))
+            residual = np.nan_to_num(problem.y - value)
+            pull = covariance.solve(residual) + pinning * residual.sum()
+            standard = coefficients / given.prior_sd
+            gradient = standard / given.prior_sd - (slopes * pull).sum(axis=2) @ self.panel.curves
+            heights.append(np.vdot(residual, pull) + np.vdot(standard, standard))
+            return heights[-1] / 2, np.tensordot(gradient, root, 2)
+
+        options = {"maxiter": steps, "gtol": 0.02, "maxcor": 15}
+        found = optimize.minimize(
+            deviance, np.zeros(start.size), jac=True, method="L-BFGS-B", options=options
+        )
+        end = start + root @ found.x
+        self.panel = problem.linearised(end)
+        return end, heights[0] - 2 * found.fun
 
     def _sample(self, size: int, seed: int) -> Draws:
         rng, prior = np.random.default_rng(seed), self.problem.prior

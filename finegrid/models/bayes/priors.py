@@ -15,8 +15,6 @@ from finegrid.core.arrays import Floats
 from finegrid.core.errors import InputError, require_choice
 
 Statement = tuple[float, float]
-# As a share of the response's SD. It keeps the covariance invertible when the fit is exact.
-SMALLEST_NUGGET = 1e-3
 
 
 class Hyper(NamedTuple):
@@ -105,12 +103,12 @@ def _is_valid(name: str, statement: Any) -> bool:
 class Hyperprior:
     """The prior of the hyperparameters in use, as a map from standard normal scores."""
 
-    def __init__(self, priors: Priors, names: list[str], spread: float) -> None:
+    def __init__(self, priors: Priors, names: list[str], smallest_nugget: float) -> None:
         stated = priors.stated()
         self.names = names
         self.rates = {name: _rate(name, *map(float, stated[name])) for name in names}
         self.intercept_mean, self.intercept_sd = map(float, stated["intercept"])
-        self.smallest_nugget = SMALLEST_NUGGET * spread
+        self.smallest_nugget = smallest_nugget
 
     def values(self, scores: Floats) -> dict[str, Floats]:
         """The hyperparameters at scores (..., names). Each rises with its score."""

@@ -18,6 +18,8 @@ from finegrid.models.bayes.space import Space
 MOST_GAPS = 3000
 # Hyperparameters need at least this many sites to say anything.
 FEWEST_SITES = 3
+# As a share of the response's SD. It keeps the covariance invertible when the fit is exact.
+JITTER_SD = 1e-3
 
 
 class Mean(Protocol):
@@ -28,34 +30,31 @@ class Mean(Protocol):
     # The intercept and the size of coefficient that would explain the response by themselves.
     level: float
     effect: float
+    # The precision with which the mean by itself must match the response on average.
+    anchor: float
+    # The smallest nugget SD over several steps, unless the user states its prior.
+    tolerance: float
 
-    def value(self, coefficients: Floats) -> Floats:
-        """(steps, sites)."""
-        ...
-
-    def slopes(self, coefficients: Floats) -> Floats:
-        """The derivatives of `value`, as (columns, steps, sites)."""
+    def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        """The mean as (steps, sites), and its derivatives as (columns, steps, sites)."""
         ...
 
     def symbolic(self, coefficients: Any) -> Any:
-        """`value` for PyTensor."""
+        """The mean, for PyTensor."""
         ...
 
 
 class LinearMean:
     """Linear in X (columns, steps, sites), whose first column is the intercept's."""
 
-    linear = True
+    linear, anchor, tolerance = True, 0.0, 0.0
 
     def __init__(self, X: Floats, y: Floats) -> None:
         self.X, self.columns = X, len(X)
         self.level, self.effect = float(np.nanmean(y)), spread_of(y)
 
-    def value(self, coefficients: Floats) -> Floats:
-        return (self.X * coefficients[:, :, None]).sum(axis=0)
-
-    def slopes(self, coefficients: Floats) -> Floats:
-        return self.X
+    def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:
+        return self.symbolic(coefficients), self.X
 
     def symbolic(self, coefficients: Any) -> Any:
         return (coefficients[:, :, None] * self.X).sum(axis=0)
@@ -129,8 +128,10 @@ class Problem:
         names = [name for name in Hyper._fields if not absent.get(name)]
         spread = spread_of(y)
         priors = Priors.of(structure.priors)
+        self.jitter_sd = JITTER_SD * spread
+        floor = mean.tolerance if len(times) > 1 and priors.nugget_sd is None else 0
         priors = priors.completed(self.space.extent, spread, mean.effect, mean.level)
-        self.prior = Hyperprior(priors, names, spread)
+        self.prior = Hyperprior(priors, names, max(floor, self.jitter_sd))
 
     @cached_property
     def prior_mean(self) -> Floats:
@@ -140,19 +141,18 @@ class Problem:
 
     def by_step(self, coefficients: Any, times: Floats | None = None) -> Any:
         """The coefficients in full, as (columns, steps)."""
-        return (coefficients + self.prior_mean) @ self.curves(
-            self.times if times is None else times
-        ).T
+        curves = self.curves(self.times if times is None else times)
+        return (coefficients + self.prior_mean) @ curves.T
 
     def residual(self, coefficients: Floats) -> Floats:
-        return self.y - self.mean.value(self.by_step(coefficients))
+        return self.y - self.mean.expand(self.by_step(coefficients))[0]
 
     def linearised(self, coefficients: Floats) -> Panel:
         """The linear model that matches the mean and its slopes at these coefficients."""
         curves = self.curves(self.times)
-        X = self.mean.slopes(self.by_step(coefficients))
-        y = self.residual(coefficients) + np.einsum("cti,ct->ti", X, coefficients @ curves.T)
-        return Panel(self.space, self.times, X, y, curves, self.prior)
+        value, X = self.mean.expand(self.by_step(coefficients))
+        y = self.y - value + np.einsum("cti,ct->ti", X, coefficients @ curves.T)
+        return Panel(self.space, self.times, X, y, curves, self.prior, self.mean.anchor)
 
     def prior_draws(self, size: int, seed: int) -> tuple[Floats, dict[str, Floats]]:
         """Coefficients as (draws, columns, curves), and hyperparameters by name."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.region import Region
 from finegrid.models.bayes.problem import LinearMean, Mean
@@ -15,7 +15,7 @@ COUNTED = ("poisson", "negative_binomial")
 # The cells of a fit, times its time steps, stay near this number.
 SAMPLE_VALUES = 600_000
 # As a share of the mean count. It admits zeros, and keeps tiny units from steering the fit.
-OFFSET = 0.05
+OFFSET = 0.2
 # The density, as a share of the mean, at which softplus turns from exponential to linear.
 BEND = 0.25
 
@@ -42,12 +42,11 @@ class Design:
         self.fixed = np.ones((len(cells), (~self.timed).sum()), np.float32)
         self.moving = np.empty((self.timed.sum(), len(cells), len(steps)), np.float32)
         fixed, moving = iter(self.fixed.T[1:]), iter(self.moving)
-        for layer, centre, sd in zip(support.layers, support.centre, support.sd, strict=True):
+        for index, layer in enumerate(support.layers):
             if layer.timed:
-                values = np.column_stack([cells.column(layer, step) for step in steps])
-                next(moving)[:] = (values - centre) / sd
+                next(moving).T[:] = [support.standardised(cells, index, step) for step in steps]
             else:
-                next(fixed)[:] = (cells.column(layer) - centre) / sd
+                next(fixed)[:] = support.standardised(cells, index)
 
     def predictor(self, coefficients: Floats) -> Floats:
         """(cells, steps), for coefficients (columns, steps)."""
@@ -63,6 +62,7 @@ class Support(ABC):
 
     centre: Floats
     sd: Floats
+    limits: Floats
     offset: Floats
     baseline: Floats
 
@@ -78,6 +78,14 @@ class Support(ABC):
 
     def to_counts(self, response: Floats) -> Floats:
         return np.maximum(np.exp(np.minimum(response + self.baseline, 100)) - self.offset, 0)
+
+    def noise_scales(self) -> Floats:
+        """Each unit's factor on the SDs of its own term and nugget."""
+        return np.ones(self.counts.shape[1])
+
+    def standardised(self, cells: Cells, index: int, step: int = 0) -> Floats:
+        values = cells.column(self.layers[index], step).clip(*self.limits[index].tolist())
+        return (values - float(self.centre[index])) / float(self.sd[index])
 
     @abstractmethod
     def mean(self, region: Region, counted: bool) -> Mean:
@@ -110,6 +118,7 @@ class UnitSupport(Support):
         # The form explodes on extreme cells. This only keeps the numbers finite.
         self.ceiling = float(np.nanmax(self.response) + np.log(1e4))
         self._standardise(list(region.panel[:, self.steps].T), np.ones(len(region)))
+        self.limits = np.tile([-np.inf, np.inf], (len(self.layers), 1))
 
     def mean(self, region: Region, counted: bool) -> Mean:
         X = ((region.panel[:, self.steps] - self.centre) / self.sd).T
@@ -136,6 +145,20 @@ class CellSupport(Support):
             for layer in self.layers
         ]
         self._standardise(values, cells.area)
+        # A layer that the training cells barely have says nothing about far larger values.
+        ends = np.array([(rows.min(), rows.max()) for rows in values]).reshape(-1, 2)
+        self.limits = 2 * ends - ends[:, ::-1]
+
+    def noise_scales(self) -> Floats:
+        """Units that swing more than others from step to step are noisier, and count for less."""
+        changes = np.diff(self.response, axis=0)
+        known = np.isfinite(changes)
+        changes -= ratio(np.nansum(changes, axis=1), known.sum(axis=1))[:, None]
+        swing = ratio(np.nansum(changes**2, axis=0), known.sum(axis=0), np.nan)
+        usual = np.nanmedian(swing) if known.any() else 0.0
+        # Below the smallest nugget, differences between units do not matter.
+        usual = max(usual, SummedMean.tolerance**2 / 4)
+        return np.sqrt((1 + np.nan_to_num(swing / usual, nan=1)) / 2)
 
     def mean(self, region: Region, counted: bool) -> Mean:
         cells = self._sample(region)
@@ -156,6 +179,11 @@ class SummedMean:
     """`log(offset + sum over the unit's cells of area x scale x softplus(predictor / BEND))`."""
 
     linear, level, effect = False, 1.0, 1.0
+    # Left free, the field takes over the overall level, and the offset then poses as a count.
+    anchor = 0.05**-2
+    # AR(1) takes every smooth change from step to step as new evidence. With no nugget, the
+    # coefficients would chase those changes and neglect where the counts lie.
+    tolerance = 0.05
 
     def __init__(self, cells: Cells, design: Design, scale: float, offset: Floats) -> None:
         self.design, self.offset, self.columns = design, offset, len(design.timed)
@@ -164,10 +192,7 @@ class SummedMean:
         entries = self.weight.astype(float), np.arange(len(cells)), self.starts
         self.summing = sparse.csr_array(entries, shape=(len(offset), len(cells)))
 
-    def value(self, coefficients: Floats) -> Floats:
-        return np.log(self._totals(softplus(self.design.predictor(coefficients / BEND))))
-
-    def slopes(self, coefficients: Floats) -> Floats:
+    def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:
         design = self.design
         density = softplus(design.predictor(coefficients / BEND))
         rise = -np.expm1(-density)
@@ -177,7 +202,8 @@ class SummedMean:
         rise *= self.weight[:, None]
         rows = map(slice, self.starts[:-1], self.starts[1:])
         slopes[~design.timed] = np.stack([design.fixed[r].T @ rise[r] for r in rows], axis=-1)
-        return slopes / (BEND * self._totals(density))
+        totals = (self.summing @ density).T + self.offset
+        return np.log(totals), slopes / (BEND * totals)
 
     def symbolic(self, coefficients: Any) -> Any:
         import pytensor.tensor as pt
@@ -189,6 +215,3 @@ class SummedMean:
         counts = pt.softplus(predictor / BEND) * self.weight[:, None]
         totals = pt.zeros((len(self.offset), design.moving.shape[2]))
         return pt.log(pt.inc_subtensor(totals[self.unit], counts).T + self.offset)
-
-    def _totals(self, density: Floats) -> Floats:
-        return (self.summing @ density).T + self.offset
