@@ -67,10 +67,15 @@ class Classification:
             found[unknown] = self._grown(np.flatnonzero(~unknown)).probabilities(self.X[unknown])
         return found
 
+    def choose(self, probabilities: Floats) -> Ints:
+        """The class of each row."""
+        weights = self.protocol.class_weights(self.y[self.split.train], len(self.classes))
+        return (probabilities * weights).argmax(axis=1)
+
     def confusion(self, among: Bools | None = None) -> Confusion:
         """Of the test parcels, or of those of them that `among` marks."""
         test = self.split.test if among is None else self.split.test[among[self.split.test]]
-        return Confusion.of(self.y[test], self.probabilities[test].argmax(axis=1), self.classes)
+        return Confusion.of(self.y[test], self.choose(self.probabilities[test]), self.classes)
 
     def by_purity(self) -> dict[str, Confusion]:
         """The pure and the mixed test parcels, as far as there are any."""
@@ -83,7 +88,7 @@ class Classification:
         """Accuracies, beside those of always guessing the training parcels' commonest class."""
         train, test = self.split.train, self.split.test
         guess = np.full(len(test), np.bincount(self.y[train]).argmax())
-        unseen = self.probabilities[train].argmax(axis=1)
+        unseen = self.choose(self.probabilities[train])
         confusions = {
             "test": self.confusion(),
             "test, commonest class": Confusion.of(self.y[test], guess, self.classes),
@@ -101,7 +106,7 @@ class Classification:
         """Each parcel's label, part in the split, prediction, probabilities and attributes."""
         part = np.full(len(self.y), "unlabelled", object)
         part[self.split.train], part[self.split.test] = "train", "test"
-        predicted = np.array(self.classes, object)[self.probabilities.argmax(axis=1)]
+        predicted = np.array(self.classes, object)[self.choose(self.probabilities)]
         chances = {
             PROBABILITY + name: p
             for name, p in zip(self.classes, self.probabilities.T, strict=True)

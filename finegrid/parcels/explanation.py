@@ -51,7 +51,7 @@ def group_accuracy(result: Classification, combinations: Sequence[Sequence[str]]
         size = {"mtry": mtry, "trees": result.best["trees"]}
         seed = (result.seed, run)
         forest = VotingForest.grow(X[train], result.y[train], len(classes), seed=seed, **size)
-        found = Confusion.of(result.y[test], forest.probabilities(X[test]).argmax(axis=1), classes)
+        found = Confusion.of(result.y[test], result.choose(forest.probabilities(X[test])), classes)
         scores = {"accuracy": found.accuracy, "balanced_accuracy": found.balanced_accuracy}
         for name, producers, users in zip(classes, found.producers, found.users, strict=True):
             scores |= {f"{name} PA": producers, f"{name} UA": users}

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
-from finegrid.core.arrays import Floats, Ints
+from finegrid.core.arrays import Floats, Ints, ratio
 from finegrid.core.folds import Fold, compact_groups, spatial_folds, stratified_folds
 from finegrid.core.parallel import run_tasks
 from finegrid.io.keys import Keys
@@ -27,6 +27,7 @@ class Protocol(Keys):
 
     test_share: float = Field(0.5, gt=0, le=0.8, description="The share of each class held out.")
     spatial: bool = Field(False, description="Hold out whole regions, in the test and the folds.")
+    balance: bool = Field(False, description="Aim at balanced accuracy, to find rare classes.")
     folds: int = Field(10, ge=2, description="Folds of the cross-validation that tunes.")
     repeats: int = Field(2, ge=1, description="How often that cross-validation is repeated.")
     mtry: Choices = Field((3, 5, 9, 17), description="Numbers of attributes tried at a split.")
@@ -58,8 +59,13 @@ class Protocol(Keys):
             test = place <= np.ceil(sizes * self.test_share - 1e-9)[y]
         return Fold(np.flatnonzero(~test), np.flatnonzero(test))
 
+    def class_weights(self, y: Ints, classes: int) -> Floats:
+        """What finding a parcel of each class is worth. Votes are weighted by it."""
+        counts = np.bincount(y, minlength=classes).astype(float)
+        return ratio(np.array(1.0), counts) if self.balance else np.ones(classes)
+
     def tune(self, X: Floats, y: Ints, xy: Floats, classes: int, seed: int) -> pd.DataFrame:
-        """The mean validation `accuracy` of each `mtry` and number of `trees`.
+        """The mean validation `accuracy` of each `mtry` and number of `trees`, by class weight.
 
         A smaller forest is a prefix of a larger one, so only the largest is grown.
         """
@@ -69,6 +75,7 @@ class Protocol(Keys):
                 folds += spatial_folds(xy, count, seed=stream)
             else:
                 folds += stratified_folds(y, count, seed=stream)
+        worth = self.class_weights(y, classes)[y]
         tried = sorted({min(mtry, X.shape[1]) for mtry in self.mtry})
 
         def accuracies(task: tuple[int, int]) -> Floats:
@@ -77,7 +84,8 @@ class Protocol(Keys):
             forest = VotingForest.grow(
                 X[train], y[train], classes, trees=trees, mtry=mtry, seed=(seed, number)
             )
-            return (forest.staged(X[test], self.trees).argmax(axis=2) == y[test]).mean(axis=1)
+            votes = forest.staged(X[test], self.trees) * self.class_weights(y[train], classes)
+            return np.average(votes.argmax(axis=2) == y[test], axis=1, weights=worth[test])
 
         tasks = [(mtry, number) for mtry in tried for number in range(len(folds))]
         found = list(run_tasks(accuracies, tasks, label="Tuning the forest"))

@@ -75,6 +75,9 @@ def _accuracy_section(result: Classification) -> Section:
     )
     if test["accuracy"] <= guess["accuracy"]:
         finding += " It is right no more often than that guess, so use its classes with care."
+    if not protocol.balance and test["balanced_accuracy"] < test["accuracy"] - 0.2:
+        finding += " To find more of the rare classes, set balance = true under [classifier]."
+    aim = "balanced accuracy" if protocol.balance else "accuracy"
     found = pd.Series(result.confusion().producers, result.classes).dropna()
     hardest = f"The hardest class is {found.idxmin()}, of which {percent(found.min())} is found."
     split = "whole regions" if protocol.spatial else "parcels at random within each class"
@@ -91,7 +94,7 @@ def _accuracy_section(result: Classification) -> Section:
             _confusion_table("confusion", result.confusion(), "The test parcels"),
             Chart(
                 figures.tuning_figure(result.tuning, **best),
-                "Cross-validated accuracy on the training parcels, in percent. The best setting "
+                f"Cross-validated {aim} on the training parcels, in percent. The best setting "
                 f"has mtry = {best['mtry']} and {best['trees']:,} trees.",
             ),
             Table("tuning", _in_percent(result.tuning, ["accuracy"]), "Every setting.", True),
@@ -101,6 +104,8 @@ def _accuracy_section(result: Classification) -> Section:
             f"The test holds out {split}: {percent(protocol.test_share)} of those with a label. "
             f"The forest is tuned on the others alone, by {protocol.folds}-fold cross-validation "
             f"done {counted(protocol.repeats, 'time')}.{caveat}",
+            "A parcel goes to the class with the most votes"
+            + (" per training parcel of that class." if protocol.balance else "."),
             "Producer's accuracy (PA) is the share of a class's parcels that are found. User's "
             "accuracy (UA) is the share of the parcels put in a class that belong there. Balanced "
             "accuracy is the mean PA.",

@@ -14,7 +14,7 @@ from finegrid.core.arrays import Floats
 from finegrid.parcels.attributes import GROUPS
 from finegrid.parcels.labels import PURE
 from finegrid.parcels.roads import metric_crs
-from finegrid.report.cartography import UnitMaps
+from finegrid.report.cartography import UnitMap, map_panels
 from finegrid.report.style import (
     INK,
     MUTED,
@@ -41,16 +41,17 @@ def land_use_figure(parcels: gpd.GeoDataFrame, classes: Sequence[str]) -> Figure
         "Predicted": [colours[name] for name in parcels["predicted"]],
         "Errors in the test": np.where(parcels["split"] == "test", tested, NONE).tolist(),
     }
-    drawn = UnitMaps(parcels.geometry.to_crs(metric_crs(parcels.geometry)), len(maps))
-    for index, (title, faces) in enumerate(maps.items()):
-        drawn.draw(index, title, facecolors=faces, linewidths=0)
+    shapes = UnitMap(parcels.geometry.to_crs(metric_crs(parcels.geometry)))
+    figure, all_axes = map_panels(len(maps), shapes.aspect)
+    for axes, (title, faces) in zip(all_axes, maps.items(), strict=True):
+        shapes.draw(axes, title, facecolors=faces, linewidths=0)
     legend = colours | {
         "tested, wrong": INK,
         "tested, right": RIGHT,
         "unlabelled or untested": NONE,
     }
-    _swatches(drawn.figure, legend)
-    return drawn.figure
+    _swatches(figure, legend)
+    return figure
 
 
 @styled

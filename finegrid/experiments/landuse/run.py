@@ -51,7 +51,7 @@ class LandUseRun:
         return Path(out)
 
     def write(self, folder: Path) -> None:
-        self.parcels.reset_index().to_file(folder / "parcels.gpkg", layer="parcels")
+        write_geopackage(folder / "parcels.gpkg", self.parcels.reset_index())
         self.report().write(folder)
 
 
