@@ -1,7 +1,8 @@
-"""The five real studies that have finer counts to score a map against."""
+"""Studies with finer counts to score a map against: five real ones, and simulated cities."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
@@ -10,12 +11,14 @@ import pandas as pd
 from benchmarks.harness import data_folder
 from finegrid.core.allocation import allocate
 from finegrid.evaluation.scoring import misplaced, zone_weights
+from finegrid.experiments.city import simulate
 from finegrid.experiments.study import load_study
 
 # People whose address is unknown are filed under this cell, out at sea.
 HELSINKI_DUMMY_CELL = 27699
 HELSINKI_PEOPLE_PER_PERCENT = 11_215.67
 NAMES = ("kashiwa_25m", "kashiwa_coarse", "helsinki", "helsinki_coarse", "helsinki_hourly")
+PLANS = ("monocentric", "polycentric", "coastal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,3 +65,11 @@ def case(name: str) -> Case:
         columns = [f"H{hour}" for hour in range(24)]
         zones[columns] *= HELSINKI_PEOPLE_PER_PERCENT
     return Case(study, zones.geometry, zones[columns].to_numpy(float))
+
+
+def simulated_case(plan: str, folder: Path, seed: int = 2027) -> Case:
+    """The residents of a small simulated city, scored on its street blocks."""
+    simulate(folder, plan=plan, seed=seed)
+    blocks = gpd.read_parquet(folder / "truth/blocks.parquet")
+    study = load_study(folder / "study_residents.toml")
+    return Case(study, blocks.geometry, blocks[["population"]].to_numpy(float))

@@ -41,6 +41,14 @@ class Model(BaseEstimator, ABC):
         """What the fit learned or chose. Each is saved as NAME.csv and shown in the report."""
         return {}
 
+    def summary(self) -> str:
+        """A sentence or two for the report on what the fit chose, and why."""
+        return ""
+
+    def flags(self) -> dict[str, Callable[[Cells], Floats]]:
+        """Cautions about cells, each a function giving 0 or 1 per cell, and saved as NAME.tif."""
+        return {}
+
     def datasets(self) -> dict[str, "xr.DataTree"]:
         """Labelled arrays of the fit, each saved as NAME.nc."""
         return {}
@@ -60,10 +68,20 @@ class Probabilistic(Protocol):
 
 def scale_to_totals(weights: Callable[[Cells], Floats], region: Region) -> Floats:
     """The factor per time step that makes weights add up to the training units' total."""
-    predicted = region.sample(20_000).integrate(weights)
+    return matching_scale(region.sample(20_000).integrate(weights), region)
+
+
+def matching_scale(predicted: Floats, region: Region) -> Floats:
+    """The factor per time step that makes predicted unit totals add up to the known ones."""
     known = np.isfinite(region.counts)
     factor = ratio(np.nansum(region.counts, axis=0), (predicted * known).sum(axis=0), 1.0)
     return factor[nearest_observed_step(region)]
+
+
+def mean_counts(region: Region, expected: Floats) -> Floats:
+    """Each unit's mean count over time. Where one is missing, it follows `expected` totals."""
+    seen = (expected * np.isfinite(region.counts)).sum(axis=1)
+    return ratio(np.nansum(region.counts, axis=1), seen) * expected.mean(axis=1)
 
 
 def nearest_observed_step(region: Region) -> np.ndarray:

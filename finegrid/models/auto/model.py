@@ -1,0 +1,192 @@
+"""`auto`: fits several models, and lets held-out units say how much each counts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import product
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+
+from finegrid.core.arrays import Floats, ratio
+from finegrid.core.cells import Cells
+from finegrid.core.errors import NotApplicable
+from finegrid.core.folds import Fold, random_folds
+from finegrid.core.parallel import run_tasks
+from finegrid.core.region import Region
+from finegrid.models.additive import Additive
+from finegrid.models.area import Area
+from finegrid.models.auto.envelope import Envelope
+from finegrid.models.auto.residuals import ResidualField
+from finegrid.models.auto.stacking import EVIDENCE, SplitTest, stack
+from finegrid.models.base import Model, matching_scale, mean_counts
+from finegrid.models.boosted import Boosted, sample_size
+from finegrid.models.registry import make_model
+
+FOLDS = 5
+FEWEST_UNITS = 2 * FOLDS
+# As a share of the mean density. No one member can empty a cell that the others fill.
+LOWEST = 1e-3
+
+
+class Auto(Model):
+    """A weighted geometric mean of cell-level models, times a smooth residual factor.
+
+    Parameters
+    ----------
+    members
+        The models to weigh, by name or as named objects. By default `additive` and three forms
+        of `boosted`.
+    """
+
+    def __init__(
+        self, *, members: Sequence[str] | Mapping[str, Model] | None = None, seed: int = 0
+    ) -> None:
+        self.members = members
+        self.seed = seed
+
+    def fit(self, region: Region) -> Self:
+        candidates = self._candidates()
+        boosters = [each for each in candidates.values() if isinstance(each, Boosted)]
+        features = {layer for each in boosters for layer in each.features(region)}
+        sample = region.sample(sample_size(region), features)
+        cells = sample.cells()
+        self.even_ = Area().fit(region).density_
+        counts = mean_counts(region, np.outer(region.area, self.even_))
+        test = SplitTest.between_neighbours(region.xy, counts)
+        if len(region) >= FEWEST_UNITS:
+            self._weigh(candidates, sample, test)
+        else:
+            self._choose_unseen(candidates, sample)
+        chosen = [clone(candidates[name]) for name in self.weights_]
+        fitted = run_tasks(partial(_fit, sample), chosen)
+        self.members_ = dict(zip(self.weights_, fitted, strict=True))
+
+        density = self._stacked(cells)
+        density *= matching_scale(cells.totals(density), region)
+        mean = density.mean(axis=1)
+        self.field_ = ResidualField.fit(
+            cells.xy, cells.area * mean, cells.unit, counts, region.area
+        )
+        # Residuals that neighbours do not share say nothing about where in a unit they belong.
+        self.smoothing_ = test.likeness(cells.totals(mean))
+        self.scale_ = np.ones(len(region.times))
+        self.scale_ = matching_scale(cells.totals(self.predict(cells)), region)
+        used = [layer.averaged() for layer in region.layers] if self.members_ else []
+        self.envelope_ = Envelope.fit(cells, mean, used)
+        return self
+
+    def predict(self, cells: Cells) -> Floats:
+        factor = self.field_(cells.xy) ** self.smoothing_
+        return self._stacked(cells) * factor[:, None] * self.scale_
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {"stack": self.choice_}
+
+    def summary(self) -> str:
+        return self.reason_
+
+    def flags(self) -> dict[str, Callable[[Cells], Floats]]:
+        return {"extrapolated": self.envelope_}
+
+    def _candidates(self) -> dict[str, Model]:
+        if isinstance(self.members, Mapping):
+            return dict(self.members)
+        if self.members is not None:
+            return {name: make_model(name, seed=self.seed) for name in self.members}
+        nearby = partial(Boosted, neighbourhoods=(1, 4), seed=self.seed)
+        return {
+            "additive": Additive(),
+            "boosted": Boosted(seed=self.seed),
+            "boosted, with neighbourhoods": nearby(),
+            "boosted from flat, with neighbourhoods": nearby(start="flat", rounds=100),
+        }
+
+    def _weigh(self, candidates: dict[str, Model], sample: Region, test: SplitTest) -> None:
+        cells, folds = sample.cells(), random_folds(len(sample), FOLDS, seed=self.seed)
+        held_out = {name: np.empty((len(cells), len(sample.times)), "f4") for name in candidates}
+        jobs = list(product(candidates, folds))
+        results = run_tasks(partial(_held_out, sample), [(candidates[n], f) for n, f in jobs])
+        for (name, fold), density in zip(jobs, results, strict=True):
+            if density is None:
+                held_out.pop(name, None)
+            elif name in held_out:
+                held_out[name][np.isin(cells.unit, fold.test)] = self._log(density)
+
+        weights, evidence = np.empty(0), 0.0
+        if held_out:
+            logs = np.array(
+                [np.log(np.exp(each).mean(axis=1)) for each in held_out.values()], float
+            )
+            weights, evidence = stack(logs, cells.area, cells.unit, test)
+        stacked = np.zeros((len(cells), len(sample.times)))
+        for weight, each in zip(weights, held_out.values(), strict=True):
+            stacked += weight * each
+
+        def totals(logs: Floats) -> Floats:
+            return cells.totals(np.exp(logs) * self.even_)
+
+        predicted = {name: totals(each) for name, each in held_out.items()}
+        predicted |= {"even spread": np.outer(sample.area, self.even_), "stack": totals(stacked)}
+        errors = [100 * test.errors(each.mean(axis=1)).sum() for each in predicted.values()]
+        self.weights_ = {name: w for name, w in zip(held_out, weights, strict=True) if w > 0}
+        self.held_out_ = predicted["stack"] * matching_scale(predicted["stack"], sample)
+        self.choice_ = pd.DataFrame(
+            {
+                "model": list(predicted),
+                "weight": [*weights, max(1 - weights.sum(), 0), np.nan],
+                "split_error_percent": errors,
+            }
+        )
+        self.reason_ = _reason(self.weights_, errors[-1], errors[-2], evidence)
+
+    def _choose_unseen(self, candidates: dict[str, Model], sample: Region) -> None:
+        """With too few units to test anything, hedge between the simplest member and evenness."""
+        self.weights_ = {}
+        for name, model in list(candidates.items())[:1]:
+            everything = Fold(np.arange(len(sample)), np.arange(len(sample)))
+            if _held_out(sample, (model, everything)) is not None:
+                self.weights_ = {name: 0.5}
+        self.choice_ = pd.DataFrame(self.weights_.items(), columns=["model", "weight"])
+        used = " and ".join([*self.weights_, "an even spread"])
+        self.reason_ = (
+            f"{len(sample)} units are too few to compare models on held-out units, "
+            f"so auto uses {used}, untested."
+        )
+
+    def _log(self, density: Floats) -> Floats:
+        return np.log((ratio(density, self.even_) + LOWEST).astype(np.float32))
+
+    def _stacked(self, cells: Cells) -> Floats:
+        logs = np.zeros((len(cells), len(cells.times)), np.float32)
+        for name, model in self.members_.items():
+            logs += np.float32(self.weights_[name]) * self._log(model.predict(cells))
+        return np.exp(logs) * self.even_
+
+
+def _fit(region: Region, model: Model) -> Model:
+    return model.fit(region)
+
+
+def _held_out(region: Region, job: tuple[Model, Fold]) -> Floats | None:
+    model, fold = job
+    try:
+        return clone(model).fit(region.subset(fold.train)).predict(region.subset(fold.test).cells())
+    except NotApplicable:
+        return None
+
+
+def _reason(weights: dict[str, float], error: float, even_error: float, evidence: float) -> str:
+    if not weights:
+        return (
+            "No model split the totals of held-out neighbours clearly better than an even spread "
+            f"(t = {evidence:.1f}; {EVIDENCE[0]} is needed), so auto ignores the covariates and "
+            "only smooths the counts across borders."
+        )
+    parts = "; ".join(f"{name} ({weight:.2f})" for name, weight in weights.items())
+    return (
+        f"auto chose these models and weights: {parts}. Asked to split the total of two held-out "
+        f"neighbours, this stack misplaces {error:.1f}% of it, and an even spread {even_error:.1f}% "
+        f"(t = {evidence:.1f})."
+    )

@@ -1,0 +1,91 @@
+"""Weights for a geometric mean of maps, chosen by how well it splits merged neighbours."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import optimize, spatial
+
+from finegrid.core.arrays import Floats, Ints, ratio, sum_by
+from finegrid.models.additive import FLOOR
+
+NEIGHBOURS = 4
+# Below this a member costs its prediction time and changes nothing.
+LEAST_WEIGHT = 0.03
+# With few units a poor member can win weight by luck. Its own record counts as this many units.
+PRIOR_UNITS = 20
+# The stack counts for nothing below the first t statistic, and in full above the second.
+EVIDENCE = 1.5, 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class SplitTest:
+    """Each unit is merged with each of its neighbours, and a model must split their total.
+
+    That is the job of downscaling, one level up. Unlike the error of held-out totals, it gives
+    no credit for regional levels, which allocation fixes anyway.
+    """
+
+    first: Ints
+    second: Ints
+    counts: Floats
+
+    @classmethod
+    def between_neighbours(cls, xy: Floats, counts: Floats) -> Self:
+        nearest = spatial.KDTree(xy).query(xy, range(1, min(NEIGHBOURS + 1, len(xy)) + 1))[1]
+        first, second = np.repeat(np.arange(len(xy)), nearest.shape[1]), nearest.ravel()
+        return cls(first[first != second], second[first != second], counts)
+
+    def errors(self, predicted: Floats) -> Floats:
+        """Per pair, the count put on the wrong side, as a share of all pairs' counts."""
+        total = self.counts[self.first] + self.counts[self.second]
+        share = ratio(predicted[self.first], predicted[self.first] + predicted[self.second], 0.5)
+        return ratio(np.abs(self.counts[self.first] - total * share), total.sum())
+
+    def likeness(self, predicted: Floats) -> float:
+        """How far neighbours share their log residuals, from 0 to 1."""
+        floor = FLOOR * self.counts.mean()
+        residuals = np.log(ratio(self.counts + floor, predicted + floor, 1.0))
+        residuals -= residuals.mean()
+        shared = np.sum(residuals[self.first] * residuals[self.second])
+        return float(ratio(shared, np.sum(residuals[self.first] ** 2)).clip(0, 1))
+
+    def evidence(self, predicted: Floats, baseline: Floats) -> float:
+        """A t statistic of the gain over a baseline. Pairs that share a unit are not independent."""
+        gain, units = self.errors(baseline) - self.errors(predicted), len(self.counts)
+        centred = gain - gain.mean()
+        by_unit = sum_by(self.first, centred, units) + sum_by(self.second, centred, units)
+        return float(ratio(gain.sum(), np.sqrt((by_unit**2).sum() / 2)))
+
+
+def stack(logs: Floats, area: Floats, unit: Ints, test: SplitTest) -> tuple[Floats, float]:
+    """Weights for held-out log densities (members, cells), and the evidence for using them.
+
+    The weights add up to at most one, and what is left flattens the map. Without evidence that
+    the members beat an even spread, they are all zero.
+    """
+
+    def totals(weights: Floats) -> Floats:
+        return sum_by(unit, area * np.exp(weights @ logs), len(test.counts))
+
+    members = len(logs)
+    even = totals(np.zeros(members))
+
+    def loss(weights: Floats) -> float:
+        return float(np.log(test.errors(totals(weights)).sum() + 1e-12))
+
+    alone = np.array([loss(weights) for weights in np.eye(members)])
+    doubt = (alone - alone.min()) * PRIOR_UNITS / len(test.counts)
+    weights = optimize.minimize(
+        lambda weights: loss(weights) + doubt @ weights,
+        np.full(members, 1 / members),
+        method="SLSQP",
+        bounds=[(0, 1)] * members,
+        constraints=optimize.LinearConstraint(np.ones(members), ub=1),
+        # Wide differences step over the kinks of absolute errors.
+        options={"eps": 0.01, "ftol": 1e-5},
+    ).x.round(2)
+    kept = np.where(weights >= LEAST_WEIGHT, weights, 0)
+    weights = kept * ratio(min(weights.sum(), 1), kept.sum())
+    evidence = test.evidence(totals(weights), even)
+    return weights * np.interp(evidence, EVIDENCE, (0, 1)), evidence

@@ -1,0 +1,159 @@
+"""Boosted trees trained on cells, with the loss taken on their sums over units."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from sklearn.base import clone
+
+from finegrid.core.arrays import Floats, Ints, ratio, sum_by
+from finegrid.core.cells import Cells
+from finegrid.core.errors import InputError, NotApplicable
+from finegrid.core.layers import Layer
+from finegrid.core.region import Region
+from finegrid.models.additive import FLOOR, SAMPLE_CELLS, Additive
+from finegrid.models.area import Area
+from finegrid.models.base import Model, matching_scale, mean_counts
+from finegrid.models.registry import make_model
+from finegrid.models.regression import require_count
+from finegrid.models.trees import Ensemble, from_xgboost
+
+POWER = 1.3
+# Trees multiply the start, so a share of even weight lets them fill a cell that it left empty.
+EVEN_SHARE = 0.01
+BINS = 64
+
+
+class Boosted(Model):
+    """Density is a starting map times the exponential of a sum of XGBoost trees.
+
+    The trees are fitted once, to the mean over time. The start carries the change with time.
+
+    Parameters
+    ----------
+    start
+        The model whose map is corrected, by name or as an object. With `"flat"` the trees learn
+        the whole pattern, and the change with time is that of `additive`.
+    neighbourhoods
+        Offer the trees Gaussian averages of each amount and share, with these SDs in cells.
+    monotone
+        From a flat start, more of an amount in a cell never lowers its density.
+    rounds, learning_rate, max_depth
+        As in XGBoost.
+    """
+
+    def __init__(
+        self,
+        *,
+        start: str | Model = "additive",
+        neighbourhoods: Sequence[float] = (),
+        monotone: bool = True,
+        rounds: int = 150,
+        learning_rate: float = 0.3,
+        max_depth: int = 4,
+        seed: int = 0,
+    ) -> None:
+        self.start = start
+        self.neighbourhoods = neighbourhoods
+        self.monotone = monotone
+        self.rounds = rounds
+        self.learning_rate = learning_rate
+        self.max_depth = max_depth
+        self.seed = seed
+
+    def features(self, region: Region) -> list[Layer]:
+        """The layers that the trees split on."""
+        own = [layer.averaged() for layer in region.layers]
+        side = region.grid.cell_size[0]
+        return own + [
+            layer.around(cells * side)
+            for cells in self.neighbourhoods
+            for layer in own
+            if layer.nature != "level"
+        ]
+
+    def fit(self, region: Region) -> Self:
+        self._check(region)
+        self.features_ = self.features(region)
+        self.start_ = self._fit_start(region)
+        self.even_ = Area().fit(region).density_
+        cells = region.sample(sample_size(region), self.features_).cells()
+        start = self._start(cells)
+        X, counts = self._matrix(cells, start), mean_counts(region, cells.totals(start))
+        self.trees_ = self._grow(X, cells.area * start.mean(axis=1), cells.unit, counts)
+        fitted = cells.totals(start * np.exp(self.trees_.predict(X))[:, None])
+        self.scale_ = matching_scale(fitted, region)
+        return self
+
+    def predict(self, cells: Cells) -> Floats:
+        start = self._start(cells)
+        return (
+            start * np.exp(self.trees_.predict(self._matrix(cells, start)))[:, None] * self.scale_
+        )
+
+    def _check(self, region: Region) -> None:
+        if not region.layers:
+            raise NotApplicable("boosted needs at least one covariate. Add one, or use area.")
+        require_count("rounds", self.rounds)
+        require_count("max_depth", self.max_depth)
+        if not 0 < self.learning_rate <= 1:
+            raise InputError(f"learning_rate must lie in (0, 1], not {self.learning_rate!r}.")
+        if not all(0 < cells <= 20 for cells in self.neighbourhoods):
+            raise InputError(f"neighbourhoods must lie in (0, 20], not {self.neighbourhoods!r}.")
+
+    def _fit_start(self, region: Region) -> Model:
+        if isinstance(self.start, Model):
+            return clone(self.start).fit(region)
+        if self.start not in ("flat", "additive"):
+            return make_model(self.start, seed=self.seed).fit(region)
+        has_amounts = any(layer.nature != "level" for layer in region.layers)
+        return (Additive() if has_amounts else Area()).fit(region)
+
+    def _start(self, cells: Cells) -> Floats:
+        density = (1 - EVEN_SHARE) * self.start_.predict(cells) + EVEN_SHARE * self.even_
+        if self.start == "flat":
+            density = ratio(density * self.even_.mean(), density.mean(axis=1, keepdims=True))
+        return density
+
+    def _matrix(self, cells: Cells, start: Floats) -> Floats:
+        X = cells.matrix(0, self.features_)
+        if self.start == "flat":
+            return X
+        return np.vstack([X.T, start.mean(axis=1).astype(np.float32)]).T
+
+    def _grow(self, X: Floats, start: Floats, unit: Ints, counts: Floats) -> Ensemble:
+        import xgboost
+
+        units, average = len(counts), counts.mean() or 1.0
+        start, counts = start / average, counts / average
+
+        def newton(margin: Floats, _: object) -> tuple[Floats, Floats]:
+            """A Tweedie loss on unit sums. Each cell takes its share of its unit's curvature."""
+            amount = start * np.exp(margin)
+            fitted = sum_by(unit, amount, units)
+            weight, excess = (fitted + FLOOR) ** (1 - POWER), ratio(counts, fitted)
+            curvature = weight * np.maximum(1, (1 + excess) / 2)
+            return amount * (weight * (1 - excess))[unit], amount * curvature[unit]
+
+        rising = [int(layer.nature == "amount" and not layer.radius) for layer in self.features_]
+        settings = {
+            "eta": self.learning_rate,
+            "max_depth": self.max_depth,
+            "max_bin": BINS,
+            "colsample_bynode": 0.5,
+            "min_child_weight": 0.005 * units,
+            "reg_lambda": 0.005 * units,
+            "max_delta_step": 1,
+            "monotone_constraints": tuple(rising if self.monotone and self.start == "flat" else ()),
+            "base_score": 0,
+            "seed": self.seed,
+            "seed_per_iteration": True,
+            "nthread": 1,
+        }
+        rows = xgboost.QuantileDMatrix(X, max_bin=BINS, nthread=1)
+        return from_xgboost(xgboost.train(settings, rows, self.rounds, obj=newton))
+
+
+def sample_size(region: Region) -> int:
+    """Enough cells to train on: about a hundred per unit of the whole study."""
+    return int(np.clip(100 * len(region.survey.ids), SAMPLE_CELLS, 10 * SAMPLE_CELLS))
