@@ -67,7 +67,7 @@ class BoundCovariate:
             self._recall(header["account"])
             repeat(header["messages"])
             return dict(zip((Layer(**each) for each in header["layers"]), arrays, strict=True))
-        data = self._read()
+        data = self.read()
         with recorded() as messages:
             layers = self._named(self.covariate.layers(window, data), window)
         if key and self.site.worth_caching:
@@ -81,7 +81,7 @@ class BoundCovariate:
         from finegrid.covariates.registry import KINDS
 
         if self._account is None:
-            self._read()
+            self.read()
         assert self._account is not None
         return {"kind": KINDS.name_of(type(self.covariate))} | self._account["facts"]
 
@@ -102,7 +102,8 @@ class BoundCovariate:
             max(log.getEffectiveLevel(), logging.INFO),
         )
 
-    def _read(self) -> Any:
+    def read(self) -> Any:
+        """What the kind's `read` returns. It runs once."""
         with self._lock:
             if not self._data:
                 with recorded() as messages:

@@ -66,7 +66,7 @@ def _code_version(kind: type) -> str | None:
 def _shared_version() -> str:
     hashed = hashlib.sha256(" ".join(map(version, LIBRARIES)).encode())
     for folder in ("core", "io", "parcels", "covariates"):
-        for path in sorted((PACKAGE / folder).glob("*.py")):
+        for path in sorted((PACKAGE / folder).rglob("*.py")):
             hashed.update(path.read_bytes())
     return hashed.hexdigest()
 

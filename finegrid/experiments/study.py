@@ -1,24 +1,26 @@
 """A study: the inputs and settings from which a region is built."""
 
 import logging
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import geopandas as gpd
 import numpy as np
-from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, model_validator
+from pydantic import Field, model_validator
 
 from finegrid.analysis.dynamics import window_steps
 from finegrid.core.adjustment import adjust_census
 from finegrid.core.errors import InputError, unknown
 from finegrid.core.grid import Grid
-from finegrid.core.limits import require_within_limit
+from finegrid.core.limits import require_map_within_limit
+from finegrid.core.rates import apply_rates
 from finegrid.core.region import Region
 from finegrid.core.units import Units
 from finegrid.covariates.activity import Activity
-from finegrid.covariates.base import BoundCovariate, Covariate
-from finegrid.covariates.registry import KINDS
+from finegrid.covariates.base import BoundCovariate
+from finegrid.covariates.registry import AnyCovariate
 from finegrid.experiments.notes import Note, recording
 from finegrid.experiments.settings import (
     AdjustSettings,
@@ -36,18 +38,10 @@ from finegrid.io.keys import Keys
 from finegrid.io.rasters import open_raster
 from finegrid.models.base import Model
 from finegrid.models.daily import day_by_day
-from finegrid.models.registry import make_model
+from finegrid.models.parameters import require_valid
+from finegrid.models.registry import MODELS, make_model
 
 log = logging.getLogger(__name__)
-
-
-def _covariate(entry: Any, info: ValidationInfo) -> Any:
-    if not isinstance(entry, dict):
-        return entry
-    keys = {"kind" if key.lower() == "kind" else key: value for key, value in entry.items()}
-    if "kind" not in keys:
-        raise ValueError(f"needs a `kind`: one of {', '.join(KINDS.names())}")
-    return KINDS[str(keys.pop("kind"))].model_validate(keys, context=info.context)
 
 
 class Study(Keys):
@@ -58,10 +52,13 @@ class Study(Keys):
     seed: int = Field(0, ge=0, description="The seed of folds, models and draws.")
     units: UnitSettings
     counts: CountSettings | None = None
+    rates: dict[int, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
+        {}, description="A rate per head for each year, by which the counts are multiplied."
+    )
     grid: GridSettings
     adjust: AdjustSettings | None = None
-    covariates: dict[str, Annotated[SerializeAsAny[Covariate], BeforeValidator(_covariate)]] = (
-        Field({}, description="Covariates by name. Their sets enter in the order written.")
+    covariates: dict[str, AnyCovariate] = Field(
+        {}, description="Covariates by name. Their sets enter in the order written."
     )
     models: dict[str, dict[str, Any]] = Field(
         {}, description="Parameters by model name. The key `model` defines a variant of that one."
@@ -73,21 +70,41 @@ class Study(Keys):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if (self.units.count is None) == (self.counts is None):
+        if bool(self.units.count) == (self.counts is not None):
             raise ValueError("Give the counts once: as `count` under [units], or as [counts].")
         if self.units.allocate_from == "parent" and self.units.parent is None:
             raise ValueError('allocate_from = "parent" needs the key `parent` under [units].')
         activities = [name for name, each in self.covariates.items() if isinstance(each, Activity)]
         if self.adjust and self.adjust.activity not in activities:
             raise ValueError(unknown("activity under [adjust]:", self.adjust.activity, activities))
-        for name in self.models:
-            self.model(name)
+        if problems := self.model_problems():
+            raise ValueError("\n".join(problems))
         return self
+
+    def model_problems(self) -> list[str]:
+        """What is wrong with the models that the study sets up or names."""
+        problems = []
+        names = [*self.models, *MODELS.names()]
+        for name in (*self.compare.models, self.map.model):
+            if _plain(name) not in map(_plain, names):
+                problems.append(unknown("model", name, names))
+        for name in self.models:
+            try:
+                self.model(name)
+            except InputError as error:
+                problems.append(str(error))
+        return problems
 
     def model(self, name: str) -> Model:
         """A new model with this study's parameters and seed."""
-        parameters = dict(self.models.get(name, {}))
-        model = make_model(parameters.pop("model", name), **{"seed": self.seed} | parameters)
+        tables = {_plain(key): table for key, table in self.models.items()}
+        table = self.models.get(name, tables.get(_plain(name)))
+        if table is None and _plain(name) not in map(_plain, MODELS.names()):
+            raise InputError(unknown("model", name, [*self.models, *MODELS.names()]))
+        parameters = {"seed": self.seed} | dict(table or {})
+        kinds = [parameters.pop(key) for key in list(parameters) if _plain(key) == "model"]
+        model = make_model(str(kinds[0]) if kinds else name, **parameters)
+        require_valid(model, name)
         return day_by_day(model) if self.day_by_day else model
 
     def region(self) -> Region:
@@ -112,30 +129,38 @@ class Study(Keys):
                 time=table.time,
                 options=table,
             )
-        if not units.observed.any():
-            raise InputError(f"{units.source}: no unit has a count. Check the key `count`.")
+        if self.rates:
+            units = apply_rates(units, self.rates)
+            log.info(
+                "The response is derived: it is a population times one rate per year. Scores "
+                "show how well that population is placed, not how the rate varies between places."
+            )
         return units
 
     def make_grid(self, units: Units) -> Grid:
         try:
             if self.grid.resolution is not None:
-                return Grid.covering(units.geometry, self.grid.resolution, crs=self.grid.crs)
-            grid = open_raster(self.grid.like).grid
-            grid = grid.window(*grid.span(tuple(units.geometry.to_crs(grid.crs).total_bounds)))
-            require_within_limit("cells", grid.size, "The grid", "Take it from a coarser raster.")
-            return grid
+                grid = Grid.covering(units.geometry, self.grid.resolution, crs=self.grid.crs)
+            else:
+                grid = open_raster(self.grid.like).grid.around(units.geometry)
+            require_map_within_limit(grid.size, len(units.times))
         except InputError as error:
-            raise InputError(f"{units.source}: {error}") from None
+            raise InputError(f"{units.source}: {error} {units.strays()}".strip()) from None
+        if strays := units.strays():
+            log.warning("%s: %s Remove what does not belong.", units.source, strays)
+        return grid
 
     @cached_property
     def bound(self) -> tuple[Units, Grid, dict[str, BoundCovariate]]:
         """The units, the grid and the covariates on it, before any layer is built."""
         with recording(self.notes):
+            # Taken now, since a file may change before the run is saved.
+            self._own_checksums  # noqa: B018
             units = self.read_units()
             grid = self.make_grid(units)
             if self.adjust:
-                units = self._adjusted(units, grid, self.adjust)
-            self._check_report(units)
+                units = self.adjusted(units, grid, self.adjust)
+            self.check_report(units)
             covariates = {
                 name: covariate.bind(name, units, grid, units.times)
                 for name, covariate in self.covariates.items()
@@ -154,27 +179,35 @@ class Study(Keys):
 
     def checksums(self) -> dict[str, str]:
         """A hash of the contents of every input."""
-        inputs = {"units": self.units.path, "counts": self.counts and self.counts.path}
-        inputs["places"] = self.report.places and self.report.places.path
-        sums = {name: fingerprint(each) for name, each in inputs.items() if each is not None}
+        sums = dict(self._own_checksums)
         for name, covariate in self.bound[2].items():
             sums |= {f"{name}: {key}": value for key, value in covariate.fingerprints.items()}
         return sums
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain JSON values."""
-        settings = self.model_dump(mode="json")
-        for name, covariate in self.covariates.items():
-            settings["covariates"][name]["kind"] = KINDS.name_of(type(covariate))
-        return settings
+        return self.model_dump(mode="json")
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other settings. A dict changes only the keys that it names."""
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        fields = self._given()
         for name, change in changes.items():
             partial = isinstance(change, dict) and name in fields and fields[name] is not None
             fields[name] = dict(fields[name]) | change if partial else change
         return type(self)(**fields)
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """As `replace`. pydantic's own copy would keep the region of the old settings."""
+        return type(self)(**self._given() | dict(update or {}))
+
+    def _given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+    @cached_property
+    def _own_checksums(self) -> dict[str, str]:
+        inputs = {"units": self.units.path, "counts": self.counts and self.counts.path}
+        inputs |= {"grid": self.grid.like, "places": self.report.places and self.report.places.path}
+        return {name: fingerprint(each) for name, each in inputs.items() if each is not None}
 
     @cached_property
     def _region(self) -> Region:
@@ -190,14 +223,14 @@ class Study(Keys):
                     )
         return region
 
-    def _check_report(self, units: Units) -> None:
+    def check_report(self, units: Units) -> None:
         """Refuse now what would otherwise fail only after the fits."""
         if self.report.windows:
             window_steps(units.times, self.report.windows)
         if self.places is not None and len(units.times) < 2:
             raise InputError("[report.places] needs counts at several time steps. Leave it out.")
 
-    def _adjusted(self, census: Units, grid: Grid, settings: AdjustSettings) -> Units:
+    def adjusted(self, census: Units, grid: Grid, settings: AdjustSettings) -> Units:
         if len(census.times) > 1:
             raise InputError(
                 f"[adjust] needs one census, but the counts have {len(census.times)} time steps. "
@@ -206,6 +239,7 @@ class Study(Keys):
         covariate = self.covariates[settings.activity]
         assert isinstance(covariate, Activity)
         times = covariate.steps(settings.hours)
+        require_map_within_limit(grid.size, len(times))
         blank = census.with_counts(np.zeros((len(census), len(times))), times)
         region = Region.build(blank, grid, [covariate.bind(settings.activity, blank, grid, times)])
         activity = sum(region.column(layer) for layer in region.layers) * region.area[:, None]
@@ -220,6 +254,10 @@ class Study(Keys):
         )
         groups = {name: adjusted(counts) for name, counts in census.groups.items()}
         return census.with_counts(adjusted(census.counts), times, groups=groups)
+
+
+def _plain(name: str) -> str:
+    return name.strip().lower()
 
 
 def load_study(study: "str | Path | Study") -> Study:

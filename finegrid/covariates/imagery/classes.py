@@ -1,0 +1,51 @@
+"""Classes of a proxy, from a Gaussian mixture."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.metrics import silhouette_score
+from sklearn.mixture import GaussianMixture
+
+from finegrid.core.arrays import Floats, Ints
+from finegrid.core.errors import InputError
+
+NUMBERS = range(2, 10)
+SILHOUETTE_SAMPLE = 2000
+# Setting a few outliers apart has the best silhouette of all, and leaves nothing to learn.
+LEAST_SHARE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """Each value's class, from 0 for the lowest, and the silhouette of each number of classes."""
+
+    labels: Ints
+    silhouettes: dict[int, float]
+
+
+def proxy_classes(values: Floats, number: int | None = None, *, seed: int = 0) -> Classes:
+    """Fit mixtures of 2 to 9 components, or of one `number`, and keep the best silhouette.
+
+    >>> values = np.tile([1, 50, 1, 50, 99, 99], 9) + np.arange(54) / 50
+    >>> proxy_classes(values).labels[:6].tolist()
+    [0, 1, 0, 1, 2, 2]
+    """
+    distinct = len(np.unique(values))
+    standard = ((values - values.mean()) / (values.std() or 1)).astype(float)[:, None]
+    every = len(values) // SILHOUETTE_SAMPLE + 1
+    sample = np.argsort(values, kind="stable")[::every]
+    labels, silhouettes = {}, {}
+    for count in (each for each in ([number] if number else NUMBERS) if each <= distinct):
+        mixture = GaussianMixture(count, reg_covar=1e-3, max_iter=1000, random_state=seed)
+        component = mixture.fit_predict(standard)
+        found = np.argsort(np.argsort(mixture.means_[:, 0]))[component]
+        if np.bincount(found, minlength=count).min() >= max(LEAST_SHARE * len(values), 2):
+            labels[count] = found
+            silhouettes[count] = float(silhouette_score(standard[sample], found[sample]))
+    if not labels:
+        raise InputError(
+            f"The proxy does not fall into {number or '2 to 9'} classes that each hold "
+            f"{LEAST_SHARE:.0%} of the cells. Give a proxy that varies over the study area, "
+            "remove its outliers, or change `classes`."
+        )
+    return Classes(labels[max(labels, key=silhouettes.__getitem__)], silhouettes)
