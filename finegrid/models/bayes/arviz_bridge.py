@@ -1,11 +1,16 @@
 """All that touches ArviZ, which changed its containers and field names at version 1."""
 
+import warnings
 from typing import Any
 
-import arviz as az
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+with warnings.catch_warnings():
+    # ArviZ 0.23 announces version 1 on import, and both are handled here.
+    warnings.filterwarnings("ignore", r"\s*ArviZ is undergoing", FutureWarning)
+    import arviz as az
 
 BEFORE_1 = az.__version__.startswith("0.")
 

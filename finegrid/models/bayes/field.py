@@ -14,7 +14,7 @@ from finegrid.models.bayes.space import Space
 
 WAVES = 128
 NODES_PER_RANGE = 16
-BATCH = 2048
+BATCH = 512
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ class Field:
 
     def waves(self, offsets: Floats) -> Floats:
         """(steps, points), at offsets from the first knot."""
-        angles = self.frequencies @ offsets.T + self.phases[:, None]
-        return self.amplitudes @ np.cos(angles.astype(np.float32))
+        angles = (self.frequencies @ offsets.T).astype(np.float32)
+        angles += self.phases.astype(np.float32)[:, None]
+        return self.amplitudes.astype(np.float32) @ np.cos(angles, out=angles)
 
 
 def at_one_range(fields: Sequence[Field], space: Space, range_: float) -> list[Field]:
@@ -49,15 +50,16 @@ def at_one_range(fields: Sequence[Field], space: Space, range_: float) -> list[F
 
 
 def evaluate(fields: Sequence[Field], space: Space, points: Floats) -> Floats:
-    """(fields, steps, points)."""
-    values = np.empty((len(fields), len(fields[0].weights), len(points)))
+    """(fields, steps, points), in float32."""
+    values = np.empty((len(fields), len(fields[0].weights), len(points)), np.float32)
+    groups = list(_by_range(fields))
     for start in range(0, len(points), BATCH):
         batch = slice(start, start + BATCH)
-        for range_, members in _by_range(fields):
-            kernels = space.to_knots(points[batch], range_).T
+        offsets = points[batch] - space.knots[0]
+        for range_, members in groups:
+            kernels = np.ascontiguousarray(space.to_knots(points[batch], range_).T)
             for k in members:
-                waves = fields[k].waves(points[batch] - space.knots[0])
-                values[k, :, batch] = fields[k].weights @ kernels + waves
+                values[k, :, batch] = fields[k].weights @ kernels + fields[k].waves(offsets)
     return values
 
 
@@ -113,7 +115,9 @@ class Lattice:
     weights: sparse.csr_array
 
     @classmethod
-    def around(cls, points: Floats, spacing: float) -> Self:
+    def around(cls, points: Floats, spacing: float, point_spacing: float = 0.0) -> Self:
+        if spacing < point_spacing:
+            return cls(points, sparse.eye_array(len(points), dtype=np.float32, format="csr"))
         corner, within = np.divmod(points / spacing, 1)
         origin = corner.min(axis=0) if len(points) else np.zeros(2)
         column, row = (corner - origin).astype(np.int64).T

@@ -69,11 +69,19 @@ class Bayes(Model):
         self.nuts = nuts
         self.seed = seed
 
-    def fit(self, region: Region) -> Self:
+    def check_parameters(self) -> None:
+        self._structure()
         require_choice("engine", self.engine, ("fast", "pymc"))
         if self.engine == "fast" and (self.likelihood in LIKELIHOODS[1:] or self.nuts):
             setting = "nuts" if self.nuts else f'likelihood = "{self.likelihood}"'
             raise InputError(f'The setting {setting} of bayes needs engine = "pymc". Add that.')
+        if self.nuts:
+            from finegrid.models.bayes.nuts import checked_options
+
+            checked_options(self.nuts)
+
+    def fit(self, region: Region) -> Self:
+        self.check_parameters()
         region = region.observed()
         self.support_, problem = self._pose(region)
         self.posterior_: Posterior
@@ -89,7 +97,7 @@ class Bayes(Model):
         self.times_, self.study_ids_, self.member_ = region.times, region.survey.ids, region.member
         self.results_ = Results(self.posterior_, self.support_, region.units.ids, region.times)
         self.field_ = mean_field(self.posterior_, region.times.positions)
-        self._surfaces = Memo(1)
+        self.cell_size_, self._surfaces = min(region.grid.cell_size), Memo(1)
         # A fit to logs gives medians, and means lie higher.
         typical = self.posterior_.typical
         self.lift_ = np.zeros(len(region.times))
@@ -108,6 +116,16 @@ class Bayes(Model):
         require_count("draws", draws, 1)
         surfaces = self._surfaces.get((draws, seed), lambda: self._draw_surfaces(draws, seed))
         return self._densities(cells, *surfaces)
+
+    @property
+    def held_out_(self) -> Floats | None:
+        """Each unit's counts as the other units predict them. The fast engine needs no refit."""
+        if not isinstance(self.posterior_, FastPosterior):
+            return None
+        support, error = self.support_, self.posterior_.left_out().error
+        counts = np.full((error.shape[1], len(self.times_)), np.nan)
+        counts[:, support.steps] = support.to_counts(support.response - error).T
+        return counts
 
     def draws(self, size: int = DRAWS) -> pd.DataFrame:
         """Posterior draws: the intercept, each layer's coefficient per SD, the hyperparameters."""
@@ -153,12 +171,13 @@ class Bayes(Model):
         support, problem = self._pose(region.observed())
         return build_model(problem, support, self.likelihood)
 
-    def _pose(self, region: Region) -> tuple[Support, Problem]:
+    def _structure(self) -> Structure:
         require_choice("support", self.support, SUPPORTS)
         require_choice("likelihood", self.likelihood, LIKELIHOODS)
-        structure = Structure(
-            self.smoothness, self.unit_term, self.time_terms, self.priors, self.knots
-        )
+        return Structure(self.smoothness, self.unit_term, self.time_terms, self.priors, self.knots)
+
+    def _pose(self, region: Region) -> tuple[Support, Problem]:
+        structure = self._structure()
         support = SUPPORTS[self.support](region)
         mean = support.mean(region, counted=self.likelihood in COUNTED)
         times, scales = region.times.positions[support.steps], support.noise_scales()
@@ -176,7 +195,8 @@ class Bayes(Model):
     def _densities(self, cells: Cells, coefficients: list[Floats], fields: list[Field]) -> Floats:
         problem, positions = self.posterior_.problem, self.times_.positions
         densities = np.empty((len(fields), len(cells), len(positions)), np.float32)
-        lattice = Lattice.around(cells.xy, self.field_.range / NODES_PER_RANGE)
+        spacing = self.field_.range / NODES_PER_RANGE
+        lattice = Lattice.around(cells.xy, spacing, self.cell_size_)
         at_nodes = evaluate(fields, problem.space, lattice.nodes)
         at_nodes += self.lift_[:, None]
         design, fitted = Design(cells, self.support_, np.arange(len(positions))), self._unit(cells)

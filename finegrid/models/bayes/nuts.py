@@ -4,6 +4,10 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
+# PyMC imports ArviZ, which this module has to load first, quietly.
+from finegrid.models.bayes.arviz_bridge import convergence
+
+# isort: split
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -13,7 +17,6 @@ from scipy.spatial.distance import cdist
 
 from finegrid.core.arrays import Floats
 from finegrid.core.errors import InputError, NotApplicable, require_choice
-from finegrid.models.bayes.arviz_bridge import convergence
 from finegrid.models.bayes.kernels import autoregressive, matern
 from finegrid.models.bayes.leave_out import leave_sites_out
 from finegrid.models.bayes.posterior import POINTS, Draws, Posterior, State
@@ -128,7 +131,7 @@ class NutsPosterior(Posterior):
         options: Mapping[str, Any],
         seed: int,
     ) -> None:
-        options = _checked(options)
+        options = checked_options(options)
         self.problem, self.support, self.likelihood = problem, support, likelihood
         self.panel = problem.linearised(np.zeros(problem.shape))
         trace = pm.sample(
@@ -235,7 +238,7 @@ class NutsPosterior(Posterior):
         }
 
 
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
     for name in options:
         require_choice("setting in nuts", name, DEFAULTS)
     options = DEFAULTS | dict(options)

@@ -23,8 +23,8 @@ BEND = 0.25
 def softplus(values: Floats) -> Floats:
     """log(1 + exp(values)), which keeps float32 and never overflows.
 
-    >>> softplus(np.array([-800.0, 0.0, 800.0])).round(3)
-    array([  0.   ,   0.693, 800.   ])
+    >>> softplus(np.array([-800.0, 0.0, 800.0])).round(3).tolist()
+    [0.0, 0.693, 800.0]
     """
     result = np.abs(values)
     np.minimum(result, 60, out=result)
