@@ -4,6 +4,7 @@ Prints held-out accuracies as means over several splits. With OUT, it also write
 """
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import geopandas as gpd
@@ -14,7 +15,7 @@ from finegrid.experiments.landuse.run import classify_land_use
 from finegrid.experiments.landuse.study import LandUseStudy
 from finegrid.parcels.classification import classify_parcels
 
-SPLITS = 10
+SPLITS = 8
 # Words that sort Münster's building uses. The first class with one of them wins.
 BUILDING_USES = {
     "residential": "residential|living|dorm| home",
@@ -77,22 +78,22 @@ def baltimore(data: Path) -> LandUseStudy:
     )
 
 
-def held_out(study: LandUseStudy) -> pd.DataFrame:
+def held_out(study: LandUseStudy, *protocols: dict[str, bool]) -> pd.DataFrame:
     parcels, labels = study.labelled_parcels()
     attributes, scores = study.attributes(parcels), {}
     print(f"{study.name}: {attributes.shape}, {labels['label'].value_counts().to_dict()}")
-    for split in ("stratified", "spatial"):
-        for seed in range(SPLITS):
-            found = classify_parcels(
-                parcels, attributes, labels, seed=seed, spatial=split == "spatial"
-            )
-            scores[split, seed] = found.scores.iloc[:2, 1:]
-    table = pd.concat(scores, names=["split", "seed"]).groupby(["split", "scored"], sort=False)
+    for protocol, seed in product(protocols, range(SPLITS)):
+        found = classify_parcels(parcels, attributes, labels, seed=seed, **protocol)
+        scores[", ".join(protocol) or "defaults", seed] = found.scores.iloc[:2, 1:]
+    table = pd.concat(scores, names=["keys", "seed"]).groupby(["keys", "scored"], sort=False)
     return (100 * table.agg(["mean", "std"])).round(1)
 
 
 if __name__ == "__main__":
     for case in (muenster, baltimore):
-        print(held_out(case(data_folder())).to_string(), flush=True)
+        study = case(data_folder())
+        print(held_out(study, {}, {"spatial": True}, {"balance": True}).to_string(), flush=True)
         for out in sys.argv[1:]:
-            classify_land_use(case(data_folder())).save(Path(out) / case.__name__)
+            classify_land_use(study).save(Path(out) / case.__name__)
+    wider = {"name": "Baltimore, radius 300", "pois": dict(study.pois) | {"radius": 300}}
+    print(held_out(LandUseStudy(**dict(study) | wider), {}, {"spatial": True}).to_string())

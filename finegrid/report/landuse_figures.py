@@ -42,7 +42,7 @@ def land_use_figure(parcels: gpd.GeoDataFrame, classes: Sequence[str]) -> Figure
         "Errors in the test": np.where(parcels["split"] == "test", tested, NONE).tolist(),
     }
     shapes = UnitMap(parcels.geometry.to_crs(metric_crs(parcels.geometry)))
-    figure, all_axes = map_panels(len(maps), shapes.aspect)
+    figure, all_axes = map_panels(len(maps), shapes.aspect, columns=2)
     for axes, (title, faces) in zip(all_axes, maps.items(), strict=True):
         shapes.draw(axes, title, facecolors=faces, linewidths=0)
     legend = colours | {

@@ -80,6 +80,16 @@ def test_each_class_is_explained_by_its_own_attribute(result):
     assert groups.loc["image + pois", "accuracy"] > 0.9
 
 
+def test_balancing_finds_more_of_a_rare_class():
+    rare = pd.Series(np.where(LABELS.index % 8 == 0, "rare", "common"))
+    faint = ATTRIBUTES["noise"].add(1.0 * (rare == "rare"), axis=0)
+    plain, balanced = (
+        classify_parcels(PARCELS, faint, rare, balance=balance, **QUICK).confusion()
+        for balance in (False, True)
+    )
+    assert balanced.producers[1] > plain.producers[1] + 0.2
+
+
 def test_pure_and_mixed_parcels_are_scored_apart():
     labels = pd.DataFrame({"label": LABELS, "purity": np.resize([0.75, 0.76], len(LABELS))})
     blurred = ATTRIBUTES.mul((labels["purity"] > 0.75) * 1, axis=0)

@@ -13,6 +13,7 @@ from finegrid.experiments.landuse.study import LandUseStudy, load_land_use_study
 from finegrid.experiments.notes import recording
 from finegrid.experiments.provenance import manifest
 from finegrid.io.folders import staged_folder
+from finegrid.io.writers import write_geopackage
 from finegrid.parcels.classification import Classification, classify_parcels
 from finegrid.parcels.explanation import attribute_importance, dependence_curves, group_accuracy
 

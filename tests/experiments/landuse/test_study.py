@@ -159,6 +159,7 @@ def test_real_cities_run_from_raw_roads_and_beat_chance(data, case):
     parcels, labels = study.labelled_parcels()
     assert parcels.is_valid.all()
     assert parcels.area.min() >= 5000
-    result = classify_parcels(parcels, study.attributes(parcels), labels, **QUICK | {"trees": 300})
-    balanced = result.scores["balanced_accuracy"]
+    attributes, protocol = study.attributes(parcels), QUICK | {"trees": 200, "balance": True}
+    runs = [classify_parcels(parcels, attributes, labels, seed=s, **protocol) for s in range(10)]
+    balanced = sum(run.scores["balanced_accuracy"] for run in runs) / 10
     assert balanced["test"] > balanced["test, commonest class"] + 0.05
