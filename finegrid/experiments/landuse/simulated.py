@@ -71,8 +71,8 @@ def write_land_use_study(city: City, out: Path) -> Path:
     pd.concat(survey, ignore_index=True).to_file(folder / "survey.gpkg")
 
     grid = Grid.covering(boundary.buffer(20), PIXEL)
-    cover, shine = _ground(city, blocks, buildings, grid)
-    bands = _photograph(city, cover, shine)
+    cover, shine = ground(city, blocks, buildings, grid)
+    bands = photograph(city, cover, shine)
     geotiff.write_stack(
         folder / "image.tif", bands, ("blue", "green", "red", "nir"), grid, "uint16"
     )
@@ -85,7 +85,7 @@ def write_land_use_study(city: City, out: Path) -> Path:
     return out / "study.toml"
 
 
-def _ground(
+def ground(
     city: City, blocks: gpd.GeoDataFrame, buildings: gpd.GeoDataFrame, grid: Grid
 ) -> tuple[Ints, Floats]:
     """Each pixel's position in SPECTRA, and how bright it is for its kind."""
@@ -111,7 +111,7 @@ def _ground(
     return cover, np.where(roofs > 0, roofs, 0.8 + 0.4 * patchy(12))
 
 
-def _photograph(city: City, cover: Ints, shine: Floats) -> list[Floats]:
+def photograph(city: City, cover: Ints, shine: Floats) -> list[Floats]:
     rng = city.random("image")
     spectra = np.array(list(SPECTRA.values()), np.float32).T
     blurred = (gaussian_filter(band[cover] * shine, 0.6) for band in spectra)
