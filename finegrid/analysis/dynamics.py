@@ -47,7 +47,7 @@ def departure(counts: CountMap, steps: Bools) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Centre:
-    """The tightest circle of units that holds a tenth of the total, on average over time.
+    """The tightest circle of units that holds a tenth of their peak counts.
 
     It has a `radius` in metres around the unit of id `around`. `inside` and `outside` are the
     totals per time step.
@@ -62,13 +62,14 @@ class Centre:
 
 def find_centre(counts: CountMap) -> Centre:
     totals = counts.unit_totals()
-    mean = totals.mean(axis=1)
+    # Peaks favour neither the day nor the night.
+    peak = totals.max(axis=1)
     shapes = counts.units.geometry.to_crs(counts.grid.metric_crs).to_numpy()
     xy = shapely.get_coordinates(shapely.centroid(shapes))
-    candidates = np.argsort(-mean / shapely.area(shapes), kind="stable")[:CENTRE_CANDIDATES]
+    candidates = np.argsort(-peak / shapely.area(shapes), kind="stable")[:CENTRE_CANDIDATES]
     distance = np.linalg.norm(xy[candidates, None] - xy, axis=2)
     nearest = np.argsort(distance, axis=1)
-    enough = (mean[nearest].cumsum(axis=1) >= CENTRE_SHARE * mean.sum()).argmax(axis=1)
+    enough = (peak[nearest].cumsum(axis=1) >= CENTRE_SHARE * peak.sum()).argmax(axis=1)
     rows = np.arange(len(candidates))
     radii = distance[rows, nearest[rows, enough]]
     best = radii.argmin()

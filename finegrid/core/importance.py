@@ -37,8 +37,8 @@ def permutation_importance(
     rng = np.random.default_rng(seed)
     # All groups get the same shuffles, so that luck does not reorder them.
     orders = [rng.permutation(len(X)) for _ in range(repeats)]
-    changes = [([], X[:, []])]
-    changes += [(list(group), X[np.ix_(order, group)]) for group in groups for order in orders]
+    changes: list[tuple[list[int], Array]] = [([], X[:, []])]
+    changes += [(list(group), X[:, list(group)][order]) for group in groups for order in orders]
     losses = np.array([loss(each) for each in _predict_changed(predict, X, changes)], float)
     return losses[0], (losses[1:] - losses[0]).reshape(len(groups), repeats, *losses.shape[1:])
 

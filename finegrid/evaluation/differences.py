@@ -20,7 +20,8 @@ COLUMNS = ["first", "second", "rmse_first", "rmse_second", "change", "low", "hig
 
 def unit_clusters(region: Region, *, seed: int = 0) -> pd.Series:
     """Compact groups of units, by unit id. Their number and their size both grow with the study."""
-    groups = math.ceil(1.5 * math.sqrt(len(region)))
+    # Few, large clusters lose a little power, and raise fewer false alarms where errors cluster.
+    groups = max(math.ceil(0.7 * math.sqrt(len(region))), 8)
     return pd.Series(compact_groups(region.xy, groups, seed=seed), region.units.ids)
 
 

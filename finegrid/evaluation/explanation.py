@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from finegrid.core.views import BlockView
 from finegrid.models.base import Model
 
 CELLS_PER_UNIT = 24
+SCALING_CELLS = 20_000
 MOST_UNITS = 400
 DEPENDENCE_CELLS, DEPENDENCE_POINTS = 160, 9
 # Cells x time steps that are predicted at once.
@@ -51,7 +53,7 @@ def importance(
     split = random_folds(len(region), min(folds, len(region)), seed=seed)
     fits = run_tasks(lambda fold: clone(model).fit(region.subset(fold.train)), split)
     fitted = list(zip(fits, split, strict=True))
-    sample = _Sample(region, CELLS_PER_UNIT * len(region))
+    sample = _Sample.for_models(region, [fit for fit, _ in fitted])
     scored = np.sort(np.random.default_rng(seed).permutation(len(region))[:MOST_UNITS])
     size = max(BATCH // (CELLS_PER_UNIT * len(region.times)), 1)
 
@@ -98,7 +100,7 @@ def dependence(model: Model, region: Region) -> pd.DataFrame:
 
     The mean is over time steps and over cells taken evenly from the units.
     """
-    sample = _Sample(region, CELLS_PER_UNIT * len(region))
+    sample = _Sample.for_models(region, [model])
     rows = np.unique(np.linspace(0, len(sample.cells) - 1, DEPENDENCE_CELLS).astype(int))
 
     def predict(varied: Layer, X: Floats) -> Floats:
@@ -135,9 +137,23 @@ def correlations(region: Region) -> pd.DataFrame:
 class _Sample:
     """A weighted sample of a region's cells, on which layers can be altered."""
 
-    def __init__(self, region: Region, size: int) -> None:
-        self.region, self.size = region, size
-        self.cells = cells = region.sample(size).cells()
+    @classmethod
+    def for_models(cls, region: Region, models: list[Model]) -> Self:
+        """A sample that holds the neighbourhood averages which these fitted models ask for."""
+        asked: dict[Layer, None] = {}
+        plain = cls(region, ())
+        for model in models:
+            first = np.zeros(1, int)
+            probe = plain.altered(first, first, None, lambda _, values: values[:, :1])
+            model.predict(probe)
+            asked |= dict.fromkeys(layer for layer in probe.block.columns if layer.source)
+        return cls(region, tuple(asked)) if asked else plain
+
+    def __init__(self, region: Region, extra: tuple[Layer, ...]) -> None:
+        self.region, self.extra = region, extra
+        # Models have drawn the first sample already, which saves a pass over a large study.
+        sample = region.sample(SCALING_CELLS, extra).sample(CELLS_PER_UNIT * len(region), extra)
+        self.cells = cells = sample.cells()
         self.starts = np.searchsorted(cells.unit, np.arange(len(region) + 1))
         # Each unit's cells in a random order, on a scale of area that runs from its number up by 1.
         share = cells.area / sum_by(cells.unit, cells.area, len(region))[cells.unit]
@@ -167,8 +183,9 @@ class _Sample:
 
         def fetch(layer: Layer) -> Floats:
             # A neighbourhood average is altered along with the layer that it averages.
-            source = self.region.sample(self.size, [layer]).cells() if layer.source else cells
-            return alter(layer.source or layer, source.block.values(layer)[:, source.rows])
+            source = layer.source or layer
+            values = cells.block.values(layer if layer in self.extra else source)
+            return alter(source, values[:, cells.rows])
 
         pieces = cells.block.unit[cells.rows[rows]], cells.cell[rows], cells.area[rows]
         block = BlockView(cells.grid, *pieces, np.ones(len(rows), bool), {}, True, fetch=fetch)

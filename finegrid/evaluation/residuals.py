@@ -7,14 +7,13 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
-from scipy import stats
 from scipy.spatial import KDTree
 
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.region import Region
 
-PERMUTATIONS = 9999
-FALSE_DISCOVERY_RATE = 0.05
+PERMUTATIONS = 1999
+SIGNIFICANCE = 0.05
 FEWEST_UNITS = 8
 MOST_LAGS = 24
 DENSITY_CLASSES = 5
@@ -108,16 +107,17 @@ def spatial_autocorrelation(
     overall = Moran(values, weights, permutations=0)
     local = Moran_Local(values, weights, permutations=0)
     # esda compiles its own permutations anew in each process, which takes longer than a report.
-    # Units with equally many neighbours can share one null distribution of the neighbours' mean.
+    rng, others = np.random.default_rng(seed), len(values) - 1
     lag, sizes = weights.sparse @ values, np.diff(weights.sparse.indptr)
-    drawn = np.random.default_rng(seed).choice(values, (sizes.max(), PERMUTATIONS)).cumsum(axis=0)
+    drawn = np.array(
+        [rng.choice(others, sizes.max(), replace=False) for _ in range(PERMUTATIONS)]
+    ).T
     p = np.empty(len(values))
-    for size in np.unique(sizes):
-        null, own = np.sort(drawn[size - 1] / size), lag[sizes == size]
-        below = np.searchsorted(null, own + 1e-12)
-        above = PERMUTATIONS - np.searchsorted(null, own - 1e-12)
-        p[sizes == size] = np.minimum(2 * (np.minimum(below, above) + 1) / (PERMUTATIONS + 1), 1)
-    found = stats.false_discovery_control(p) <= FALSE_DISCOVERY_RATE
+    for unit, size in enumerate(sizes):
+        null = values[drawn[:size] + (drawn[:size] >= unit)].mean(axis=0) - lag[unit]
+        rarer = min(np.count_nonzero(null <= 1e-12), np.count_nonzero(null >= -1e-12))
+        p[unit] = min(2 * (rarer + 1) / (PERMUTATIONS + 1), 1)
+    found = p <= SIGNIFICANCE
     clusters = pd.DataFrame({"local_i": local.Is, "p": p, "cluster": QUADRANTS[local.q * found]})
     return float(overall.I), float(overall.p_rand), clusters
 

@@ -23,9 +23,9 @@ MOST_OUTLINES = 1000
 Frame = tuple[float, float, float, float]
 
 
-def frame_around(xy: Floats, weights: Floats | None = None) -> Frame:
+def frame_around(xy: Floats, weights: Floats) -> Frame:
     """A box around nearly all of the weight, so that empty sea does not shrink the rest."""
-    weights = weights if weights is not None and weights.any() else np.ones(len(xy))
+    weights = weights if weights.any() else np.ones(len(xy))
     ends = np.quantile(xy, [0.005, 0.995], axis=0, weights=weights, method="inverted_cdf")
     margin = 0.09 * np.ptp(ends, axis=0).max() + 1
     (left, low), (right, high) = ends[0] - margin, ends[1] + margin
@@ -77,11 +77,7 @@ def pictures_figure(
 
 def colour_bar(figure: Figure, coloured: Any, all_axes: list[Axes], label: str) -> None:
     bar = figure.colorbar(coloured, ax=all_axes, label=label, shrink=0.7, aspect=25, pad=0.02)
-    low, high = coloured.norm.vmin, coloured.norm.vmax
-    ticks = [float(f"{each:.2g}") for each in coloured.norm.inverse(np.linspace(0.02, 0.98, 5))]
-    if not isinstance(coloured.norm, PowerNorm | FuncNorm):
-        ticks = list(bar.get_ticks())
-    bar.set_ticks([each for each in ticks if low <= each <= high])
+    bar.set_ticks(coloured.norm.inverse(np.linspace(0, 1, 5)))
     bar.ax.yaxis.set_major_formatter(tick)
     bar.ax.spines["outline"].set_visible(False)
 
@@ -100,7 +96,8 @@ class UnitMap:
         shapes = np.asarray(polygons)
         west, south, east, north = shapely.total_bounds(shapes)
         if len(shapes) > 200:
-            left, right, low, high = frame_around(shapely.get_coordinates(shapely.centroid(shapes)))
+            centres, area = shapely.get_coordinates(shapely.centroid(shapes)), shapely.area(shapes)
+            left, right, low, high = frame_around(centres, 1.0 * (area <= 50 * np.median(area)))
             west, south = max(left, west), max(low, south)
             east, north = min(right, east), min(high, north)
         self.limits = {"xlim": (west, east), "ylim": (south, north)}

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from finegrid.evaluation.differences import FEWEST_CLUSTERS, RESAMPLES
 from finegrid.report.page import Chart, Section, Table
-from finegrid.report.style import MUTED, legend_below, panels, series_styles, short, styled
-from finegrid.report.words import counted, joined, number, percent
+from finegrid.report.style import label_rows, legend_below, panels, series_styles, short, styled
+from finegrid.report.words import counted, decimals, joined, percent
 
 SPLITS = {
     "random": "random folds",
@@ -38,7 +38,7 @@ def differences_figure(differences: pd.DataFrame, models: list[str]) -> Figure:
         for at, row in enumerate(rivals.itertuples()):
             excess = 1 / np.maximum(1 + np.array([row.change, row.high, row.low]), 1e-9) - 1
             _draw_interval(axes, at, excess, row.significant, styles[row.second])
-        _label_rows(axes, list(rivals["second"]))
+        label_rows(axes, list(rivals["second"]))
         axes.set_title(f"{SPLITS[split].capitalize()}: against {short(best, 16)}")
         axes.set_xlabel("Change in RMSE, %")
     return figure
@@ -56,7 +56,7 @@ def sets_figure(differences: pd.DataFrame, models: list[str]) -> Figure:
         _draw_interval(axes, at, interval, row.significant, styles[row.model])
     for model in differences["model"].unique():
         axes.plot([], [], label=model, **styles[model])
-    _label_rows(axes, sets)
+    label_rows(axes, sets)
     axes.set_xlabel("Change in RMSE when the set is added, % (lower is better)")
     legend_below(figure, axes)
     return figure
@@ -71,7 +71,7 @@ def shapley_figure(shares: pd.DataFrame, models: list[str]) -> Figure:
     for model, style in series_styles(models).items():
         if model in gains:
             axes.plot(gains[model], range(len(gains)), linestyle="", label=model, **style)
-    _label_rows(axes, list(gains.index))
+    label_rows(axes, list(gains.index))
     axes.set_xlabel("Shapley share of R²")
     legend_below(figure, axes)
     return figure
@@ -82,11 +82,12 @@ def differences_section(
 ) -> Section:
     """`scores` holds, for each split, the models' scores with all covariates."""
     section = Section("Real or chance?")
-    columns = ["split", "model", "r2", "rmse", "mae", "status", "reason"]
-    table = pd.concat(scores, names=["split"]).reset_index()[columns]
-    table = table.iloc[:, :-2] if (table["status"] == "ok").all() else table
+    by_model = {split: each.set_index("model") for split, each in scores.items()}
+    table = pd.DataFrame(
+        {f"{name}_{split}": own[name] for name in ("r2", "rmse") for split, own in by_model.items()}
+    )
     if len(differences):
-        models = list(table["model"].unique())
+        models = list(table.index)
         section.findings += [
             _verdict(split, pairs) for split, pairs in differences.groupby("split", sort=False)
         ]
@@ -108,6 +109,11 @@ def differences_section(
         section.findings.append("There are too few units to tell a real difference from chance.")
     if len(scores) > 1:
         section.blocks.append(Table("split_scores", table, "Scores under each kind of folds."))
+    section.blocks += [
+        f"Under {SPLITS[split]}, {model} has no score. {reason}"
+        for split, own in list(by_model.items())[1:]
+        for model, reason in own.loc[own["status"] != "ok", "reason"].items()
+    ]
     return section
 
 
@@ -124,7 +130,7 @@ def sets_section(differences: pd.DataFrame, shares: pd.DataFrame, models: list[s
         gains = shares.groupby("set")["r2_gain"].mean()
         section.findings.append(
             f"Over all orders of entry {gains.idxmax()} contributes most: "
-            f"{number(round(gains.max(), 2))} of R², averaged over the models."
+            f"{decimals(gains.max())} of R², averaged over the models."
         )
         caption = "A set's mean gain in R² over all orders of entry. The gains add up to the R²."
         section.blocks += [
@@ -171,10 +177,3 @@ def _draw_interval(
     centre, *ends = np.minimum(100 * interval, WIDEST)
     axes.plot(ends, [at, at], color=style["color"], linewidth=1.4)
     axes.plot(centre, at, markerfacecolor=style["color"] if significant else "white", **style)
-
-
-def _label_rows(axes: Axes, names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), [short(name) for name in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.grid(False, axis="y")
-    axes.axvline(0, color=MUTED, linewidth=0.8, zorder=1)

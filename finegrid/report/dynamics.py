@@ -55,12 +55,12 @@ def centre_figure(centre: Centre, counts: CountMap) -> Figure:
     figure, (where, axes) = panels(2, height=3.3, width_ratios=[1, 2])
     faces = np.where(centre.units, COLOURS[1], "#e3eff7")
     UnitMap(counts.units.geometry).draw(where, "The centre", facecolors=faces)
-    for name, series, look in (
-        ("the centre", centre.inside, {"color": COLOURS[1]}),
-        ("elsewhere", centre.outside, {"color": COLOURS[0], "linestyle": "--"}),
+    for name, series, colour, line in (
+        ("the centre", centre.inside, COLOURS[1], "-"),
+        ("elsewhere", centre.outside, COLOURS[0], "--"),
     ):
         change = 100 * (ratio(series, series.mean(), 1.0) - 1)
-        axes.plot(counts.times.positions, change, label=name, **look)
+        axes.plot(counts.times.positions, change, line, color=colour, label=name)
     axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
     axes.set_title("Departure from the mean, %")
     label_steps(axes, counts.times, 8)
@@ -74,14 +74,15 @@ def profiles_figure(profiles: pd.DataFrame, times: Times) -> Figure:
     kinds = profiles.groupby("kind")
     shown = kinds["places"].first().nlargest(MOST_KINDS)
     wide = len(times) > 48
-    figure, all_axes = panels(len(shown), columns=1 if wide else 3, height=1.7 if wide else 2.3)
+    columns = 1 if wide else 4 if len(shown) > 6 else 3
+    figure, all_axes = panels(len(shown), columns=columns, height=1.7 if wide else 2.3)
     reach = 1.1 * profiles[["mean", "q25", "q75"]].abs().max(axis=None)
     for axes, (kind, places) in zip(all_axes, shown.items(), strict=True):
         own = kinds.get_group(kind)
         axes.fill_between(times.positions, own["q25"], own["q75"], alpha=0.2, linewidth=0)
         axes.plot(times.positions, own["mean"])
         axes.set(title=f"{short(kind, 22)} ({places:,})", ylim=(-reach, reach))
-        label_steps(axes, times, 14 if wide else 4)
+        label_steps(axes, times, 14 if wide else 3)
     figure.supylabel("Standardised count", size=9)
     return figure
 
@@ -113,14 +114,15 @@ def day_section(counts: CountMap, windows: Mapping[str, Bools]) -> Section:
     return Section(
         "Through the day",
         [
+            Chart(mean_figure(counts), "The mean over all time steps."),
             Chart(
                 departures_figure(counts, windows),
                 "Red places hold more than on average in these hours, and blue places less.",
             ),
             Chart(
                 centre_figure(centre, counts),
-                f"The centre is the tightest circle that holds a tenth of the mean total: "
-                f"{counted(centre.units.sum(), 'unit')} within {number(centre.radius / 1000)} km "
+                f"The centre is the tightest circle that holds a tenth of the peak counts: "
+                f"{counted(centre.units.sum(), 'unit')} within {centre.radius / 1000:.1f} km "
                 f"of unit {centre.around}.",
             ),
             Table("centre", pd.DataFrame(series), "Totals by time step.", folded=True),

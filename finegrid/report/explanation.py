@@ -12,7 +12,7 @@ from finegrid.core.region import Region
 from finegrid.evaluation.explanation import CELLS_PER_UNIT, Importance
 from finegrid.report.cartography import UnitMap, colour_bar, map_panels
 from finegrid.report.page import Block, Chart, Section, Table
-from finegrid.report.style import COLOURS, DIVERGING, INK, MUTED, panels, short, styled, tick
+from finegrid.report.style import COLOURS, DIVERGING, INK, label_rows, panels, short, styled, tick
 from finegrid.report.words import joined, percent
 
 if TYPE_CHECKING:
@@ -30,15 +30,15 @@ def importance_figure(importance: Importance) -> Figure:
     steps = importance.by_time.groupby(["level", "name"])["inc_mse"]
     for axes, (level, title) in zip(all_axes, levels.items(), strict=True):
         rows = importance.overall[importance.overall["level"] == level].head(MOST_BARS)
-        axes.barh(range(len(rows)), rows["inc_mse"], 0.65, color=COLOURS[5])
+        axes.barh(
+            range(len(rows)), rows["inc_mse"], min(0.7, 0.15 + len(rows) / bars), color=COLOURS[5]
+        )
         if importance.by_time["time"].nunique() > 1:
             values = np.array([steps.get_group((level, name)) for name in rows["name"]])
             at = np.arange(len(rows)).repeat(values.shape[1])
             axes.plot(values.ravel(), at, "|", color=INK, alpha=0.55, markeredgewidth=0.8)
-        axes.set_yticks(range(len(rows)), [short(name) for name in rows["name"]])
-        axes.set(title=title, xlabel="Increase in squared error, %", ylim=(len(rows) - 0.4, -0.6))
-        axes.axvline(0, color=MUTED, linewidth=0.8)
-        axes.grid(False, axis="y")
+        label_rows(axes, list(rows["name"]))
+        axes.set(title=title, xlabel="Increase in squared error, %")
         axes.locator_params("x", nbins=5)
         axes.xaxis.set_major_formatter(tick)
     return figure
@@ -46,14 +46,14 @@ def importance_figure(importance: Importance) -> Figure:
 
 @styled
 def dependence_figure(dependence: pd.DataFrame) -> Figure:
-    """Partial dependence on the layers that move the prediction most, on one scale."""
+    """Partial dependence on the layers that move the prediction most."""
     curves = dependence.groupby("layer")
     swing = curves["density"].agg(np.ptp).nlargest(MOST_CURVES)
     figure, all_axes = panels(len(swing), columns=4, height=2.1)
     for axes, name in zip(all_axes, swing.index, strict=True):
         curve = curves.get_group(name)
         axes.plot(curve["value"], curve["density"])
-        axes.set_ylim(0, 1.05 * dependence["density"].max() or 1)
+        axes.set_ylim(0, 1.15 * curve["density"].max() or 1)
         axes.set_title(short(name, 22), size=9)
         axes.set_xlabel({"amount": "per km²", "share": "share"}.get(curve["nature"].iloc[0], ""))
         axes.locator_params(nbins=3)
@@ -125,7 +125,8 @@ def effects_section(
     if (dependence.groupby("layer")["density"].agg(np.ptp) > 0).any():
         caption = (
             f"Partial dependence: the mean density that {model} predicts when one covariate is set "
-            "to a value in every cell. It describes the model, and shows no cause."
+            "to a value in every cell. Each panel has its own scale. This describes the "
+            "model, and shows no cause."
         )
         blocks.append(Chart(dependence_figure(dependence), caption))
         blocks.append(Table("partial_dependence", dependence, "Partial dependence.", folded=True))
@@ -156,8 +157,8 @@ def _finding(model: str, overall: pd.DataFrame) -> str:
         return f"No single covariate improves the held-out predictions of {model}."
     first = useful.iloc[0]
     sentence = (
-        f"{model} relies most on {first['name']}: shuffling it raises the squared error by "
-        f"{percent(first['inc_mse'] / 100)}."
+        f"The model {model} relies most on {first['name']}: shuffling it raises the squared "
+        f"error by {percent(first['inc_mse'] / 100)}."
     )
     if len(useful) > 1:
         rest = (f"{row.name} ({percent(row.inc_mse / 100)})" for row in useful[1:3].itertuples())

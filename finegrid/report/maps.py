@@ -4,15 +4,17 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.units import Units
+from finegrid.models.base import Flag
 from finegrid.report.cartography import FIGURE_PIXELS, pictures_figure
 from finegrid.report.overview import Overview
-from finegrid.report.page import Section, Table
+from finegrid.report.page import Chart, Section, Table
 from finegrid.report.viewer import MapViewer
 from finegrid.report.words import counted, number, percent, step_labels
 
@@ -52,7 +54,8 @@ def map_section(
     """The map to pan and zoom. `model` names what made it, and `layers` are as in `MapViewer`."""
     totals = counts.unit_totals()
     peak = int(totals.sum(axis=0).argmax())
-    when = f" at {step_labels(counts.times)[peak]}" if len(counts.times) > 1 else ""
+    varies = np.ptp(totals.sum(axis=0)) > 1e-6 * totals[:, peak].sum()
+    when = f" at its peak ({step_labels(counts.times)[peak]})" if varies else ""
     finding = f"The map, made with {model}, holds a total of {number(totals[:, peak].sum())}{when}."
     if totals[:, peak].any():
         finding += f" Half of it lies on {percent(_densest_half(counts, peak))} of the area."
@@ -72,15 +75,49 @@ def map_section(
     )
 
 
-def model_section(model: str, tables: Mapping[str, pd.DataFrame]) -> Section:
-    """What a fit learned or chose, from `Model.tables`."""
+def model_section(model: str, tables: Mapping[str, pd.DataFrame], summary: str = "") -> Section:
+    """What a fit learned or chose, from `Model.tables` and `Model.summary`."""
     return Section(
         "The fitted model",
         [
-            Table(f"model_{name}", table, f"{model}: {name.replace('_', ' ')}.", len(table) > 30)
+            Table(f"model_{name}", table, _table_caption(model, name), len(table) > 30)
             for name, table in tables.items()
         ],
+        [summary] if summary else [],
     )
+
+
+def flag_figure(counts: CountMap, flagged: Bools) -> Figure:
+    """Where a caution applies, given for each cell of the grid."""
+    view = Overview.of(counts, 4 * FIGURE_PIXELS)
+    picture = view.pieces(flagged[counts.overlap.cell]).clip(max=1)
+    return pictures_figure(view, {"": picture}, "Share of cells flagged", norm=Normalize(0, 1))
+
+
+def flag_section(counts: CountMap, flag: Flag, flagged: Bools) -> Section:
+    pieces = flagged[counts.overlap.cell]
+    area = ratio(counts.overlap.area[pieces].sum(), counts.overlap.area.sum())
+    held = ratio(counts.counts[pieces].sum(), counts.counts.sum())
+    finding = (
+        f"Cells that {flag.meaning} make up {percent(float(area))} of the area, and hold "
+        f"{percent(float(held))} of the mapped count."
+    )
+    chart = Chart(flag_figure(counts, flagged), f"Cells that {flag.meaning} ({flag.name}.tif).")
+    return Section(f"{flag.name.capitalize()} cells", [finding, chart], [finding])
+
+
+def groups_section(counts: CountMap) -> Section:
+    maps = ((name, counts.group(name)) for name in counts.groups)
+    when = f" at {step_labels(counts.times)[0]}" if len(counts.times) > 1 else ""
+    method = (
+        "Each group is fitted by itself. The groups are then adjusted by iterative proportional "
+        "fitting, so that each keeps its totals and together they add up to the map in every cell."
+    )
+    return Section("Groups", [Chart(selections_figure(maps), f"Each group{when}.")], [], [method])
+
+
+def _table_caption(model: str, name: str) -> str:
+    return f"{name.removeprefix(f'{model}_').replace('_', ' ').capitalize()} of {model}."
 
 
 def _densest_half(counts: CountMap, step: int) -> float:

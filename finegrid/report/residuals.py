@@ -1,5 +1,7 @@
 """Where and when the models err."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.colors import Normalize
@@ -67,7 +69,7 @@ def errors_figure(residuals: Residuals, times: Times, models: list[str]) -> Figu
             continue
         bias = 100 * density["bias"].clip(upper=3)
         by_class.plot(density["density_class"], bias, label=model, **style)
-        sparse = style | {"markevery": len(steps) // 8 + 1, "markersize": 4}
+        sparse: dict[str, Any] = style | {"markevery": len(steps) // 8 + 1, "markersize": 4}
         if timed:
             second.plot(times.positions[steps["step"]], steps["rmse"], **sparse)
         else:
@@ -122,7 +124,8 @@ _METHODS = (
     "An error is the log of predicted over observed, after adding a twentieth of the mean count to "
     "both. Neighbours are units that touch, and an island is joined to the nearest unit. Global "
     "Moran's I is tested under randomisation. Local clusters come from "
-    f"{PERMUTATIONS:,} random neighbourhoods, at a false discovery rate of 5%."
+    f"{PERMUTATIONS:,} random neighbourhoods, at a two-sided p of 0.05. Chance alone "
+    "would mark one unit in twenty."
 )
 
 
@@ -142,7 +145,7 @@ def _findings(residuals: Residuals, times: Times, best: str) -> list[str]:
             f"{percent(abs(each))} too {'much' if each > 0 else 'little'}" for each in bias[[0, -1]]
         )
         findings.append(
-            f"{best} predicts {sparse} in the sparsest fifth of the units, "
+            f"The model {best} predicts {sparse} in the sparsest fifth of the units, "
             f"and {dense} in the densest."
         )
     steps = residuals.by_time[residuals.by_time["model"] == best]

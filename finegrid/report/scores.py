@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from finegrid.evaluation.comparison import Comparison
 from finegrid.report.page import Chart, Section, Table
 from finegrid.report.style import MUTED, legend_below, panels, series_styles, short, styled, tick
-from finegrid.report.words import joined, number, percent
+from finegrid.report.words import decimals, joined, number, percent
 
 MOST_SELECTIONS = 31
 MOST_POINTS = 6000
@@ -65,8 +65,8 @@ def ablation_figure(scores: pd.DataFrame) -> Figure:
         ticks = [short(labels[name], 22 if stepwise else 44) for name in names]
         if stepwise:
             slanted = len(ticks) * max(map(len, ticks)) > 55
-            slant = {"rotation": 25, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-            axes.set_xticks(range(len(names)), ticks, **slant)
+            angle, side = (25, "right") if slanted else (0, "center")
+            axes.set_xticks(range(len(names)), ticks, rotation=angle, ha=side)
             axes.set_xlim(-0.3, len(names) - 0.7)
         else:
             axes.set_yticks(range(len(names)), ticks if axes is left else [""] * len(names))
@@ -101,7 +101,7 @@ def predictions_figure(comparison: Comparison) -> Figure:
             rasterized=True,
         )
         axes.set(xlim=(0, top), ylim=(0, 1.02 * top), box_aspect=0.85)
-        axes.set_title(f"{short(row.model, 18)}, R² {number(round(row.r2, 2))}")
+        axes.set_title(f"{short(row.model, 18)}, R² {decimals(row.r2)}")
         axes.locator_params(nbins=4)
         axes.xaxis.set_major_formatter(tick)
         axes.yaxis.set_major_formatter(tick)
@@ -161,14 +161,14 @@ def _findings(scores: pd.DataFrame, best: pd.DataFrame) -> list[str]:
     every = len(sets) > 2 and first["covariates"] == scores["covariates"].iloc[-1]
     using = "all covariate sets" if every else "no covariates" if sets == ["none"] else joined(sets)
     sentence = (
-        f"{first['model']} predicts unit counts best, with {using}: R² "
-        f"{number(round(first['r2'], 2))} and RMSE {number(first['rmse'])}"
+        f"Unit counts are predicted best by {first['model']}, with {using}: R² "
+        f"{decimals(first['r2'])} and RMSE {number(first['rmse'])}"
     )
     if abs(change := first["relative_rmse"] - 1) >= 0.0005:
         sentence += f", {percent(abs(change))} {'above' if change > 0 else 'below'} the baseline"
     findings = [f"{sentence}."]
     if len(best) > 1:
-        rest = (f"{row.model} ({number(round(row.r2, 2))})" for row in best[1:].itertuples())
+        rest = (f"{row.model} ({decimals(row.r2)})" for row in best[1:].itertuples())
         findings[0] += f" Next by R²: {joined(rest)}."
     if first["r2"] <= 0:
         findings.append("No model does better than giving every unit the mean count.")

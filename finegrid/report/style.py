@@ -13,6 +13,7 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from finegrid.core.times import Times
 from finegrid.report.words import number, step_labels
@@ -22,7 +23,7 @@ WIDTH = 9.6
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
 # Okabe and Ito's palette, with a darker yellow for lines on white.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1f2933", "#998f1f")
-MARKERS = "osD^vPX"
+MARKERS = "osD^v<>"
 # Magma, reversed and starting from near white, so that empty land recedes.
 SEQUENTIAL = LinearSegmentedColormap.from_list(
     "counts", ["#fffdf5", *mpl.colormaps["magma_r"]([step / 12 for step in range(1, 12)])]
@@ -34,7 +35,7 @@ _STYLE: Any = {
     "axes.edgecolor": "#9aa5b1",
     "axes.grid": True,
     "axes.labelcolor": INK,
-    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlelocation": "left",
@@ -81,7 +82,7 @@ def panels(
     """A figure as wide as the page with `count` axes, in rows that are `height` inches high."""
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(WIDTH, rows * height), layout="constrained")
-    grid = figure.add_gridspec(rows, math.ceil(count / rows), **options)
+    grid = figure.add_gridspec(rows, math.ceil(count / rows), hspace=0.06, wspace=0.04, **options)
     return figure, [figure.add_subplot(grid[index]) for index in range(count)]
 
 
@@ -96,6 +97,14 @@ def legend_below(figure: Figure, axes: Axes) -> None:
     if handles:
         columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 8)))
         figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+
+
+def label_rows(axes: Axes, names: list[str]) -> None:
+    """Name rows from the top down, beside a line at zero."""
+    axes.set_yticks(range(len(names)), [short(name) for name in names])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    axes.grid(False, axis="y")
+    axes.axvline(0, color=MUTED, linewidth=0.8, zorder=1)
 
 
 def label_steps(axes: Axes, times: Times, most: int = 6) -> None:

@@ -59,8 +59,13 @@ class MapViewer:
 def colour_limit(values: Floats) -> float:
     """The top of a colour scale, which a few extreme cells do not set."""
     positive = values[values > 0]
-    return (
-        float(np.quantile(positive[:: len(positive) // 10**6 + 1], 0.997)) if len(positive) else 1
+    if not len(positive):
+        return 1.0
+    # Sixteen round steps make the ticks of a square-root scale round too.
+    step = float(np.quantile(positive[:: len(positive) // 10**6 + 1], 0.9993)) / 16
+    decade = 10 ** np.floor(np.log10(step))
+    return float(
+        16 * decade * min(m for m in (1, 1.5, 2, 3, 5, 7, 10) if m * decade >= 0.99 * step)
     )
 
 

@@ -20,6 +20,10 @@ def number(value: float) -> str:
     return text.replace("-", "−")
 
 
+def decimals(score: float) -> str:
+    return "–" if math.isnan(score) else f"{score:,.2f}".replace("-", "−")
+
+
 def percent(share: float) -> str:
     """
     >>> percent(0.256), percent(0.0312)

@@ -119,7 +119,7 @@ function startViewer(root) {
     find(".ticks").replaceChildren(
       ...[0, 0.25, 0.5, 0.75, 1].map((position) =>
         Object.assign(document.createElement("span"), {
-          textContent: written(layer.top * position ** 2, 2) + (position === 1 ? "+" : ""),
+          textContent: written(layer.top * position ** 2, 3) + (position === 1 ? "+" : ""),
         }),
       ),
     );

@@ -1,0 +1,99 @@
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from finegrid.core.folds import compact_groups
+from finegrid.evaluation.ablation import selections
+from finegrid.evaluation.differences import paired_differences, set_differences, shapley_shares
+
+XY = np.random.default_rng(0).uniform(0, 1, (200, 2))
+CLUSTERS = pd.Series(compact_groups(XY, 10))
+
+
+def predictions(errors, by="model"):
+    """Errors by name become predictions of zero."""
+    frames = (
+        pd.DataFrame({by: name, "unit": range(len(error)), "observed": 0.0, "predicted": error})
+        for name, error in errors.items()
+    )
+    return pd.concat(frames, ignore_index=True)
+
+
+def test_a_clear_difference_is_found_and_a_twin_is_not():
+    rng = np.random.default_rng(1)
+    error = rng.normal(size=200)
+    rows = predictions({"poor": rng.normal(0, 2, 200), "good": error, "twin": error})
+    table = paired_differences(rows, "model", CLUSTERS).set_index(["first", "second"])
+    assert table["significant"].to_dict() == {
+        ("good", "twin"): False,
+        ("good", "poor"): True,
+        ("twin", "poor"): True,
+    }
+    clear = table.loc["good", "poor"]
+    assert clear["rmse_first"] == pytest.approx(np.sqrt(np.mean(error**2)))
+    assert clear["change"] == pytest.approx(clear["rmse_first"] / clear["rmse_second"] - 1)
+    assert clear["low"] < -0.5 < clear["high"]
+
+
+@pytest.mark.slow
+def test_clustered_errors_fool_a_bootstrap_of_units_far_more_than_one_of_clusters():
+    distance = np.linalg.norm(XY[:, None] - XY, axis=2)
+    root = np.linalg.cholesky(np.exp(-((distance / 0.15) ** 2)) + 0.01 * np.eye(200))
+    rng, units = np.random.default_rng(2), pd.Series(range(200))
+    alarms = []
+    for _ in range(40):
+        rows = predictions({name: root @ rng.normal(size=200) for name in "ab"})
+        tables = (paired_differences(rows, "model", each) for each in (CLUSTERS, units))
+        alarms.append([table["significant"][0] for table in tables])
+    by_cluster, by_unit = np.mean(alarms, axis=0)
+    assert by_cluster < 0.2 < 0.4 < by_unit
+
+
+def test_equally_good_models_seldom_differ_significantly():
+    rng = np.random.default_rng(4)
+    rows = predictions({f"{name:03d}": rng.normal(size=200) for name in range(400)})
+    pairs = [(f"{name:03d}", f"{name + 1:03d}") for name in range(0, 400, 2)]
+    assert 0.01 < paired_differences(rows, "model", CLUSTERS, pairs)["significant"].mean() < 0.09
+
+
+def test_too_few_clusters_give_no_verdict():
+    rows = predictions({"a": np.ones(3), "b": np.zeros(3)})
+    assert paired_differences(rows, "model", pd.Series(range(3))).empty
+
+
+@pytest.mark.parametrize(
+    ("mode", "expected"),
+    [
+        ("incremental", {"b": ("a + b", "a"), "c": ("a + b + c", "a + b")}),
+        ("all_subsets", {"a": "b + c", "b": "a + c", "c": "a + b"}),
+        ("leave_one_out", {"a": "b + c", "b": "a + c", "c": "a + b"}),
+    ],
+)
+def test_each_set_is_judged_in_its_largest_company(mode, expected):
+    tried = selections(list("abc"), mode)
+    errors = {each.name: np.full(200, 1.0 if "c" in each.sets else 2.0) for each in tried}
+    rows = predictions(errors, "covariates").assign(model="m")
+    table = set_differences(rows, tried, CLUSTERS)
+    pairs = {row.set: (row.first, row.second) for row in table.itertuples()}
+    assert pairs == {k: ("a + b + c", v) if isinstance(v, str) else v for k, v in expected.items()}
+    assert table.loc[table["significant"], "set"].tolist() == ["c"]
+
+
+def test_shapley_shares_are_the_mean_gain_over_all_orders():
+    tried = selections(list("abcd"), "all_subsets")
+    r2 = np.sort(np.random.default_rng(3).random(len(tried)))
+    value = {frozenset(each.sets): v for each, v in zip(tried, r2, strict=True)} | {frozenset(): 0}
+    scores = pd.DataFrame({"model": "m", "covariates": [each.name for each in tried], "r2": r2})
+    gains = [
+        {
+            s: value[frozenset(order[: i + 1])] - value[frozenset(order[:i])]
+            for i, s in enumerate(order)
+        }
+        for order in permutations("abcd")
+    ]
+    table = shapley_shares(scores, tried)
+    np.testing.assert_allclose(table["r2_gain"], pd.DataFrame(gains).mean())
+    assert table["share"].sum() == pytest.approx(1)
+    assert shapley_shares(scores[1:], tried).empty
