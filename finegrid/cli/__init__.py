@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from finegrid.cli import zones
 from finegrid.cli.terminal import say, session, show
 from finegrid.core.errors import InputError
 
@@ -27,7 +28,9 @@ SCORES = ["model", "covariates", "r2", "rmse", "mae", "status"]
 
 @app.command()
 def demo(
-    study: Annotated[str, typer.Option(metavar="NAME", help="hourly or landuse.")] = "hourly",
+    study: Annotated[
+        str, typer.Option(metavar="NAME", help="hourly, landuse or electricity.")
+    ] = "hourly",
     out: Out = Path("finegrid-demo"),
     overwrite: Overwrite = False,
     workers: Workers = None,
@@ -45,6 +48,8 @@ def demo(
 def simulate(
     out: Out,
     size: Annotated[str, typer.Option(help="small, paper or national.")] = "small",
+    plan: Annotated[str, typer.Option(help="monocentric, polycentric or coastal.")] = "monocentric",
+    scale: Annotated[float, typer.Option(help="Multiplies the national size.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another city.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -52,7 +57,26 @@ def simulate(
     from finegrid.experiments.demo import simulate
 
     with session():
-        say(f"Wrote {simulate(out, size, seed=seed, overwrite=overwrite)}")
+        study = simulate(out, size, seed=seed, overwrite=overwrite, plan=plan, scale=scale)
+    say(f"Wrote {study}")
+
+
+@app.command()
+def init(
+    units: Annotated[Path, typer.Argument(metavar="UNITS", help="A file of polygons.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The study file.")] = Path("study.toml"),
+    id: Annotated[str | None, typer.Option(metavar="COLUMN", help="The unique ids.")] = None,
+    count: Annotated[str | None, typer.Option(metavar="COLUMN", help="The counts.")] = None,
+    layer: Annotated[str | None, typer.Option(help="The layer of a file with several.")] = None,
+    crs: Annotated[str | None, typer.Option(help="The CRS of a file that has none.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="If the text is not UTF-8.")] = None,
+) -> None:
+    """Write a commented study file to start from."""
+    from finegrid.experiments.starting import init_study
+
+    with session():
+        init_study(units, out, id=id, count=count, layer=layer, crs=crs, encoding=encoding)
+    say(f"Wrote {out}. Add covariates to it, then run: finegrid check {out}")
 
 
 @app.command()
@@ -66,6 +90,7 @@ def check(study: StudyFile) -> None:
         say(f"{name:>11}  {value}")
     show(found.covariates)
     show(found.layers)
+    found.raise_problems()
 
 
 @app.command()
@@ -77,11 +102,12 @@ def compare(
     workers: Workers = None,
 ) -> None:
     """Cross-validate models under covariate sets."""
+    from finegrid.evaluation.resuming import resumable
     from finegrid.experiments.comparing import compare
     from finegrid.experiments.study import load_study
     from finegrid.io.folders import require_free
 
-    with session(workers):
+    with session(workers), resumable():
         settings = load_study(study)
         require_free(out, "compare", settings.name, overwrite=overwrite)
         run = compare(settings, models.replace(",", " ").split())
@@ -95,6 +121,16 @@ def map_(
     study: StudyFile,
     out: Out,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The model to use.")] = None,
+    draws: Annotated[
+        int | None, typer.Option(metavar="N", help="Also map the uncertainty, from N draws.")
+    ] = None,
+    exceed: Annotated[
+        list[float] | None,
+        typer.Option(metavar="X", help="Also map the probability that a cell holds more than X."),
+    ] = None,
+    unconstrained: Annotated[
+        bool, typer.Option("--unconstrained", help="Let the totals of the draws vary too.")
+    ] = False,
     overwrite: Overwrite = False,
     workers: Workers = None,
 ) -> None:
@@ -106,8 +142,14 @@ def map_(
     with session(workers):
         settings = load_study(study)
         require_free(out, "map", settings.name, overwrite=overwrite)
-        make_map(settings, model).save(out, overwrite=overwrite)
+        constrained = False if unconstrained else None
+        run = make_map(settings, model, draws=draws, exceed=exceed, constrained=constrained)
+        run.save(out, overwrite=overwrite)
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
+
+
+app.command()(zones.aggregate)
+app.command()(zones.score)
 
 
 @app.command()
@@ -128,6 +170,31 @@ def landuse(
     say(f"Wrote {out / 'parcels.gpkg'}. Open {out / 'report.html'}")
 
 
+@app.command()
+def electricity(
+    study: StudyFile,
+    out: Out,
+    outside: Annotated[
+        Path | None, typer.Option(metavar="RASTER", help="Another map to compare with.")
+    ] = None,
+    year: Annotated[int | None, typer.Option(help="The year that the other map shows.")] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+) -> None:
+    """Compare, map and explain yearly counts with one forest."""
+    from finegrid.experiments.electricity.run import study_electricity
+    from finegrid.experiments.study import load_study
+    from finegrid.io.folders import require_free
+
+    with session(workers):
+        settings = load_study(study)
+        require_free(out, "electricity", settings.name, overwrite=overwrite)
+        run = study_electricity(settings, outside=outside, year=year)
+        run.save(out, overwrite=overwrite)
+    show(run.errors)
+    say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
+
+
 def main() -> None:
     """Exit with 0 when done, 2 on bad input, and 1 on anything else."""
     try:
@@ -136,5 +203,5 @@ def main() -> None:
         typer.echo(f"Error: {error}", err=True)
         raise SystemExit(2) from None
     except (OSError, MemoryError) as error:
-        typer.echo(f"Error: {error or 'out of memory'}", err=True)
+        typer.echo(f"Error: {str(error) or 'out of memory'}", err=True)
         raise SystemExit(1) from None

@@ -1,11 +1,13 @@
 """A finished map: a count per piece and time step."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from finegrid.core.arrays import Floats
+from finegrid.core.errors import require_choice
 from finegrid.core.grid import Grid
 from finegrid.core.overlap import Overlap
 from finegrid.core.times import Times
@@ -17,11 +19,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class CountMap:
-    """`counts` is (pieces, time steps). The overlap's areas are habitable areas."""
+    """`counts` is (pieces, time steps), as is each of `groups`, which add up to it.
+
+    The overlap's areas are habitable areas.
+    """
 
     units: Units
     overlap: Overlap
     counts: Floats
+    groups: Mapping[str, Floats] = field(default_factory=dict)
 
     @property
     def grid(self) -> Grid:
@@ -30,6 +36,12 @@ class CountMap:
     @property
     def times(self) -> Times:
         return self.units.times
+
+    def group(self, name: str) -> "CountMap":
+        """The map of one of the study's count columns."""
+        require_choice("group", name, self.groups)
+        units = self.units.with_counts(self.units.groups[name])
+        return CountMap(units, self.overlap, self.groups[name])
 
     def unit_totals(self) -> Floats:
         return self.overlap.totals(self.counts)

@@ -1,6 +1,8 @@
 """`finegrid map`: fit one model on all units, and allocate their counts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,34 @@ import pandas as pd
 from sklearn.base import clone
 
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import NotApplicable
+from finegrid.core.arrays import Bools
+from finegrid.core.draws import Draws, require_draws
+from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.maps import CountMap
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
+from finegrid.experiments.groups import map_groups
+from finegrid.experiments.imagery import image_sections, write_extractors
 from finegrid.experiments.notes import recording
 from finegrid.experiments.provenance import manifest
-from finegrid.experiments.reporting import effect_sections, time_sections, write_trend
+from finegrid.experiments.reporting import effect_sections, noting, time_sections, write_trend
+from finegrid.experiments.settings import MapSettings
 from finegrid.experiments.study import Study, load_study
+from finegrid.experiments.uncertainty import Uncertainty, posterior_sections
+from finegrid.io.documents import validate
+from finegrid.io.draws import load_draws
 from finegrid.io.folders import read_manifest, staged_folder
-from finegrid.io.runs import load_map, save_map, write_rasters
-from finegrid.io.writers import write_csv
-from finegrid.models.base import Model
-from finegrid.report.maps import map_section, model_section, study_facts
+from finegrid.io.runs import load_map, save_map, write_flag, write_rasters
+from finegrid.io.writers import file_name, write_csv, write_dataset
+from finegrid.models.base import Flag, Model
+from finegrid.models.parameters import require_valid
+from finegrid.report.maps import (
+    flag_section,
+    groups_section,
+    map_section,
+    model_section,
+    study_facts,
+)
 from finegrid.report.page import Page, Section
 
 
@@ -34,6 +51,18 @@ class MapRun:
     model: Model | None = field(default=None, repr=False)
     region: Region | None = field(default=None, repr=False)
     study: Study | None = field(default=None, repr=False)
+    uncertainty: Uncertainty | None = field(default=None, repr=False)
+
+    @property
+    def draws(self) -> Draws | None:
+        return self.uncertainty.draws if self.uncertainty else None
+
+    @cached_property
+    def flags(self) -> dict[Flag, Bools]:
+        """For each of the model's cautions, which cells of the grid it applies to."""
+        if self.model is None or self.region is None:
+            return {}
+        return {flag: flag.cells(self.region) for flag in self.model.flags()}
 
     def totals(self) -> pd.DataFrame:
         """Per unit and time step: the count given, the map's sum, and whether it was predicted."""
@@ -46,21 +75,30 @@ class MapRun:
     def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
         """Write the run folder."""
         with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
-            self.write(folder)
+            with noting(self.manifest):
+                self.write(folder)
             self.report().write(folder)
         return Path(out)
 
     def report(self) -> Page:
-        return Page(self.manifest["name"], self.sections(), self.manifest, self.facts)
+        with noting(self.manifest):
+            sections = self.sections()
+        return Page(self.manifest["name"], sections, self.manifest, self.facts)
 
     def sections(self) -> list[Section]:
         """This run's part of a report."""
         name = self.manifest["model"]
-        sections = [map_section(self.map, name)]
-        sections += time_sections(self.map, self.study)
+        sections = (
+            self.uncertainty.sections(name) if self.uncertainty else [map_section(self.map, name)]
+        )
+        sections += time_sections(self.map, self.study) + image_sections(self.study)
         if self.model is not None:
             sections += effect_sections(name, self.model, self.region)
-            sections.append(model_section(name, self.model.tables()))
+            sections += posterior_sections(name, self.model)
+            sections.append(model_section(name, self.model.tables(), self.model.summary()))
+        sections += [flag_section(self.map, *flag) for flag in self.flags.items()]
+        if self.map.groups:
+            sections.append(groups_section(self.map))
         return sections
 
     @property
@@ -73,22 +111,41 @@ class MapRun:
 
     def write(self, folder: Path) -> None:
         write_rasters(folder, self.map)
+        for index, group in enumerate(self.map.groups, start=1):
+            write_rasters(folder, self.map.group(group), f"map_{index}_{file_name(group)}")
+        for flag, flagged in self.flags.items():
+            write_flag(folder / f"{flag.name}.tif", self.map, flagged)
         save_map(folder / "pieces", self.map)
         write_csv(folder / "totals.csv", self.totals())
         write_trend(folder, self.map)
+        write_extractors(folder, self.study)
+        if self.uncertainty:
+            self.uncertainty.write(folder)
         if self.model is not None:
             for name, table in self.model.tables().items():
                 write_csv(folder / f"{name}.csv", table)
             for name, dataset in self.model.datasets().items():
-                dataset.to_netcdf(folder / f"{name}.nc", engine="h5netcdf")
+                write_dataset(folder / f"{name}.nc", dataset)
 
 
-def make_map(study: str | Path | Study, model: str | Model | None = None) -> MapRun:
-    """Map a study with a model, given by name or as an object. Every total is kept."""
+def make_map(
+    study: str | Path | Study,
+    model: str | Model | None = None,
+    *,
+    draws: int | None = None,
+    exceed: Sequence[float] | None = None,
+    constrained: bool | None = None,
+) -> MapRun:
+    """Map a study with a model, given by name or as an object. Every total is kept.
+
+    The other arguments override the keys of the same names under [map].
+    """
     study = load_study(study)
+    settings = _settings(study, draws=draws, exceed=exceed, constrained=constrained)
     model = study.map.model if model is None else model
     name = model if isinstance(model, str) else type(model).__name__
     fitted = study.model(model) if isinstance(model, str) else clone(model)
+    require_valid(fitted, name)
     region = study.region()
     with recording(list(study.notes)) as notes:
         try:
@@ -96,12 +153,30 @@ def make_map(study: str | Path | Study, model: str | Model | None = None) -> Map
         except NotApplicable as reason:
             raise NotApplicable(f"{name} cannot map {study.name!r}. {reason}") from None
         counts = allocate(region, fitted.predict, allocate_from=study.units.allocate_from)
+        if region.units.groups:
+            counts = map_groups(counts, fitted, region, study.units.allocate_from)
+        spread = Uncertainty.of(counts, fitted, region, study, settings) if settings.draws else None
     details = {"model": name, "parameters": fitted.get_params(deep=False)}
-    return MapRun(counts, manifest("map", study, notes, **details), fitted, region, study)
+    details |= settings.model_dump(include={"draws", "exceed", "constrained"})
+    return MapRun(counts, manifest("map", study, notes, **details), fitted, region, study, spread)
+
+
+def _settings(study: Study, **given: Any) -> MapSettings:
+    keys = dict(study.map) | {key: value for key, value in given.items() if value is not None}
+    settings = validate(keys, MapSettings, source="[map]", folder=Path())
+    if settings.draws:
+        require_draws(settings.draws)
+    elif given["draws"] != 0 and (settings.exceed or not settings.constrained):
+        raise InputError("`exceed` and unconstrained draws need draws. Add --draws 200.")
+    return settings
 
 
 def load_run(folder: str | Path) -> MapRun:
     """Open a run folder that holds a map, wherever it has been moved."""
     folder = Path(folder)
     record = read_manifest(folder)
-    return MapRun(load_map(folder / "pieces"), record)
+    counts = load_map(folder / "pieces")
+    if not record.get("draws"):
+        return MapRun(counts, record)
+    spread = Uncertainty(load_draws(folder / "pieces", counts), tuple(record.get("exceed", ())))
+    return MapRun(counts, record, uncertainty=spread)

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Self, get_args
 
 import geopandas as gpd
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, field_validator, model_validator
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
@@ -150,4 +150,9 @@ class ReportSettings(Keys):
 class MapSettings(Keys):
     """What `finegrid map` does."""
 
-    model: str = Field("bayes", description="The model to map with.")
+    model: str = Field("auto", description="The model to map with.")
+    draws: int = Field(0, ge=0, description="Draws for the maps of uncertainty: 200 is usual.")
+    exceed: list[FiniteFloat] = Field(
+        [], description="Counts per cell. For each, a map of the probability of exceeding it."
+    )
+    constrained: bool = Field(True, description="Whether every draw keeps the totals.")

@@ -7,14 +7,16 @@ import geopandas as gpd
 import numpy as np
 from affine import Affine
 from pyproj import CRS
+from pyproj.exceptions import CRSError
 
+from finegrid.core.arrays import Bools
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import Overlap
 from finegrid.core.times import Times
 from finegrid.core.units import Units
-from finegrid.io.writers import count_dtype, write_geotiff, write_netcdf
+from finegrid.io.writers import count_dtype, write_array, write_geotiff, write_netcdf
 
 
 def write_rasters(folder: Path, counts: CountMap, name: str = "map") -> None:
@@ -23,6 +25,14 @@ def write_rasters(folder: Path, counts: CountMap, name: str = "map") -> None:
     write_geotiff(folder / f"{name}.tif", counts.grid, counts.times.names, counts.raster, dtype)
     if len(counts.times) > 1:
         write_netcdf(folder / f"{name}.nc", counts.grid, counts.times, counts.raster, dtype)
+
+
+def write_flag(path: Path, counts: CountMap, flagged: Bools) -> None:
+    """Write 1 for flagged cells, 0 for the others, and NaN outside the units."""
+    raster = np.full(counts.grid.size, np.nan, np.float32)
+    raster[counts.overlap.cell] = 0
+    raster[flagged] = 1
+    write_geotiff(path, counts.grid, [path.stem], lambda _: raster.reshape(counts.grid.shape))
 
 
 def save_map(folder: Path, counts: CountMap) -> None:
@@ -36,6 +46,7 @@ def save_map(folder: Path, counts: CountMap) -> None:
         "shape": grid.shape,
         "times": counts.times.names,
         "timezone": zone and str(zone),
+        "groups": list(counts.groups),
     }
     (folder / "layout.json").write_text(json.dumps(layout, indent=2), "utf-8")
     columns = {"id": units.ids} | ({} if units.parent is None else {"parent": units.parent})
@@ -47,8 +58,10 @@ def save_map(folder: Path, counts: CountMap) -> None:
         "counts": counts.counts,
         "unit_counts": units.counts,
     }
+    for index, (name, pieces) in enumerate(counts.groups.items(), start=1):
+        arrays |= {f"counts_{index}": pieces, f"unit_counts_{index}": units.groups[name]}
     for name, array in arrays.items():
-        np.save(folder / f"{name}.npy", array)
+        write_array(folder / f"{name}.npy", array)
 
 
 def load_map(folder: Path) -> CountMap:
@@ -61,16 +74,23 @@ def load_map(folder: Path) -> CountMap:
         layout = json.loads((folder / "layout.json").read_text("utf-8"))
         grid = Grid(CRS(layout["crs"]), Affine(*layout["transform"]), tuple(layout["shape"]))
         frame = gpd.read_parquet(folder / "units.parquet")
+        groups = dict(enumerate(layout["groups"], start=1))
         units = Units(
             frame["id"].to_numpy(object),
             frame.geometry,
             array("unit_counts"),
             Times.from_names(layout["times"], layout["timezone"]),
             frame["parent"].to_numpy(object) if "parent" in frame else None,
+            {name: array(f"unit_counts_{index}") for index, name in groups.items()},
         )
         overlap = Overlap(grid, array("starts"), array("cell"), array("area"))
-        return CountMap(units, overlap, array("counts"))
-    except (OSError, ValueError, KeyError, EOFError) as error:
+        counts, steps = array("counts"), len(units.times)
+        found = counts.shape, units.counts.shape, overlap.starts[len(units) :].tolist()
+        if found != ((len(overlap), steps), (len(units), steps), [len(overlap.area)]):
+            raise ValueError("its files come from different runs")
+        parts = {name: array(f"counts_{index}") for index, name in groups.items()}
+        return CountMap(units, overlap, counts, parts)
+    except (OSError, ValueError, KeyError, TypeError, EOFError, CRSError) as error:
         raise InputError(
             f"{folder} holds no whole map ({error}). Copy the run folder again, or make one "
             "with `finegrid map`."

@@ -2,18 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from finegrid.core.arrays import Floats, ratio
+from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.region import Region
 
 if TYPE_CHECKING:
     import xarray as xr
+
+
+@dataclass(frozen=True, eq=False)
+class Flag:
+    """A caution about some cells. `meaning` completes the words "cells that"."""
+
+    name: str
+    meaning: str
+    applies: Callable[[Cells], Bools]
+
+    def cells(self, region: Region) -> Bools:
+        """Whether it applies, for each cell of a region's grid."""
+        flagged = np.zeros(region.grid.size, bool)
+        for cell in region.map_blocks(lambda cells: cells.cell[self.applies(cells)]):
+            flagged[cell] = True
+        return flagged
 
 
 class Model(BaseEstimator, ABC):
@@ -37,6 +54,12 @@ class Model(BaseEstimator, ABC):
         The cells have the layers and time steps of the fit, but may lie in other units.
         """
 
+    def check_parameters(self) -> None:
+        """Raise `InputError` for a value that no data could make right.
+
+        A study calls this before it reads anything, having checked the annotated types.
+        """
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """What the fit learned or chose. Each is saved as NAME.csv and shown in the report."""
         return {}
@@ -45,9 +68,9 @@ class Model(BaseEstimator, ABC):
         """A sentence or two for the report on what the fit chose, and why."""
         return ""
 
-    def flags(self) -> dict[str, Callable[[Cells], Floats]]:
-        """Cautions about cells, each a function giving 0 or 1 per cell, and saved as NAME.tif."""
-        return {}
+    def flags(self) -> list[Flag]:
+        """Cautions about cells. Each is saved as NAME.tif and mapped in the report."""
+        return []
 
     def datasets(self) -> dict[str, "xr.DataTree"]:
         """Labelled arrays of the fit, each saved as NAME.nc."""

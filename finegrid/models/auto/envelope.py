@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from finegrid.core.arrays import Floats, ratio, sum_by
+from finegrid.core.arrays import Bools, Floats, ratio, sum_by
 from finegrid.core.cells import Cells
 from finegrid.core.layers import Layer
 
@@ -44,10 +44,10 @@ class Envelope:
         columns = {layer: cells.column(layer) for layer in layers}
         return cls({layer: (-highest(-x), highest(x)) for layer, x in columns.items()})
 
-    def __call__(self, cells: Cells) -> Floats:
-        """One where some layer lies outside its range, and otherwise zero."""
+    def __call__(self, cells: Cells) -> Bools:
+        """Whether some layer lies outside its range."""
         outside = np.zeros(len(cells), bool)
         for layer, (low, high) in self.bounds.items():
             values = cells.column(layer)
             outside |= (values < low) | (values > high)
-        return outside.astype(float)
+        return outside

@@ -1,6 +1,6 @@
 """`auto`: fits several models, and lets held-out units say how much each counts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import product
 from typing import Self
@@ -20,7 +20,7 @@ from finegrid.models.area import Area
 from finegrid.models.auto.envelope import Envelope
 from finegrid.models.auto.residuals import ResidualField
 from finegrid.models.auto.stacking import EVIDENCE, SplitTest, stack
-from finegrid.models.base import Model, matching_scale, mean_counts
+from finegrid.models.base import Flag, Model, matching_scale, mean_counts
 from finegrid.models.boosted import Boosted, sample_size
 from finegrid.models.registry import make_model
 
@@ -81,14 +81,18 @@ class Auto(Model):
         factor = self.field_(cells.xy) ** self.smoothing_
         return self._stacked(cells) * factor[:, None] * self.scale_
 
+    def check_parameters(self) -> None:
+        self._candidates()
+
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"stack": self.choice_}
 
     def summary(self) -> str:
         return self.reason_
 
-    def flags(self) -> dict[str, Callable[[Cells], Floats]]:
-        return {"extrapolated": self.envelope_}
+    def flags(self) -> list[Flag]:
+        meaning = "have a covariate beyond the range that the training units can vouch for"
+        return [Flag("extrapolated", meaning, self.envelope_)]
 
     def _candidates(self) -> dict[str, Model]:
         if isinstance(self.members, Mapping):
@@ -187,6 +191,6 @@ def _reason(weights: dict[str, float], error: float, even_error: float, evidence
     parts = "; ".join(f"{name} ({weight:.2f})" for name, weight in weights.items())
     return (
         f"auto chose these models and weights: {parts}. Asked to split the total of two held-out "
-        f"neighbours, this stack misplaces {error:.1f}% of it, and an even spread {even_error:.1f}% "
-        f"(t = {evidence:.1f})."
+        f"neighbours, this stack misplaces {error:.1f}% of it, and an even spread "
+        f"{even_error:.1f}% (t = {evidence:.1f})."
     )

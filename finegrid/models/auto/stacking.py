@@ -51,7 +51,7 @@ class SplitTest:
         return float(ratio(shared, np.sum(residuals[self.first] ** 2)).clip(0, 1))
 
     def evidence(self, predicted: Floats, baseline: Floats) -> float:
-        """A t statistic of the gain over a baseline. Pairs that share a unit are not independent."""
+        """A t statistic of the gain over a baseline, allowing for pairs that share a unit."""
         gain, units = self.errors(baseline) - self.errors(predicted), len(self.counts)
         centred = gain - gain.mean()
         by_unit = sum_by(self.first, centred, units) + sum_by(self.second, centred, units)
