@@ -3,29 +3,19 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
 import pandas as pd
 
-from finegrid.core.arrays import Floats, Ints
+from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, require_choice
 from finegrid.core.region import Region
-from finegrid.models.base import Model, scale_to_totals
-from finegrid.models.bayes.field import (
-    NODES_PER_RANGE,
-    Field,
-    Lattice,
-    at_one_range,
-    draw_field,
-    evaluate,
-    mean_field,
-)
-from finegrid.models.bayes.memo import Memo
+from finegrid.models.base import Model
 from finegrid.models.bayes.posterior import FastPosterior, Posterior
 from finegrid.models.bayes.priors import Priors
 from finegrid.models.bayes.problem import Problem, Structure, require_count
 from finegrid.models.bayes.results import Results, summarise
-from finegrid.models.bayes.support import COUNTED, CellSupport, Design, Support, UnitSupport
+from finegrid.models.bayes.support import COUNTED, CellSupport, Support, UnitSupport
+from finegrid.models.bayes.surface import Surface
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -94,38 +84,17 @@ class Bayes(Model):
             self.posterior_ = NutsPosterior(
                 problem, self.support_, self.likelihood, options, self.seed
             )
-        self.times_, self.study_ids_, self.member_ = region.times, region.survey.ids, region.member
+        self.surface_ = Surface(self.posterior_, self.support_, region)
         self.results_ = Results(self.posterior_, self.support_, region.units.ids, region.times)
-        self.field_ = mean_field(self.posterior_, region.times.positions)
-        self.cell_size_, self._surfaces = min(region.grid.cell_size), Memo(1)
-        # A fit to logs gives medians, and means lie higher.
-        typical = self.posterior_.typical
-        self.lift_ = np.zeros(len(region.times))
-        if self.support == "cell":
-            self.lift_ += np.log(scale_to_totals(self.predict, region).clip(1e-30))
-        else:
-            self.lift_ += (typical.unit_sd**2 + typical.nugget_sd**2) / 2
         return self
 
     def predict(self, cells: Cells) -> Floats:
-        density = self._densities(cells, [self.posterior_.coefficients], [self.field_])
-        return density[0].astype(float)
+        return self.surface_.mean(cells)
 
     def sample(self, cells: Cells, draws: int, seed: int = 0) -> Floats:
         """Draws of the smooth density as (draws, cells, time steps), in float32."""
         require_count("draws", draws, 1)
-        surfaces = self._surfaces.get((draws, seed), lambda: self._draw_surfaces(draws, seed))
-        return self._densities(cells, *surfaces)
-
-    @property
-    def held_out_(self) -> Floats | None:
-        """Each unit's counts as the other units predict them. The fast engine needs no refit."""
-        if not isinstance(self.posterior_, FastPosterior):
-            return None
-        support, error = self.support_, self.posterior_.left_out().error
-        counts = np.full((error.shape[1], len(self.times_)), np.nan)
-        counts[:, support.steps] = support.to_counts(support.response - error).T
-        return counts
+        return self.surface_.sample(cells, draws, seed)
 
     def draws(self, size: int = DRAWS) -> pd.DataFrame:
         """Posterior draws: the intercept, each layer's coefficient per SD, the hyperparameters."""
@@ -178,38 +147,7 @@ class Bayes(Model):
 
     def _pose(self, region: Region) -> tuple[Support, Problem]:
         structure = self._structure()
-        support = SUPPORTS[self.support](region)
-        mean = support.mean(region, counted=self.likelihood in COUNTED)
+        support = SUPPORTS[self.support](region, counted=self.likelihood in COUNTED)
+        mean = support.mean(region)
         times, scales = region.times.positions[support.steps], support.noise_scales()
         return support, Problem(region.xy, times, support.response, mean, scales, structure)
-
-    def _draw_surfaces(self, draws: int, seed: int) -> tuple[list[Floats], list[Field]]:
-        posterior, coefficients, fields = self.posterior_, [], []
-        for draw in range(draws):
-            rng = np.random.default_rng([seed, draw])
-            state = posterior.draw(rng)
-            coefficients.append(state.coefficients)
-            fields.append(draw_field(posterior, state, self.times_.positions, rng))
-        return coefficients, at_one_range(fields, posterior.problem.space, self.field_.range)
-
-    def _densities(self, cells: Cells, coefficients: list[Floats], fields: list[Field]) -> Floats:
-        problem, positions = self.posterior_.problem, self.times_.positions
-        densities = np.empty((len(fields), len(cells), len(positions)), np.float32)
-        spacing = self.field_.range / NODES_PER_RANGE
-        lattice = Lattice.around(cells.xy, spacing, self.cell_size_)
-        at_nodes = evaluate(fields, problem.space, lattice.nodes)
-        at_nodes += self.lift_[:, None]
-        design, fitted = Design(cells, self.support_, np.arange(len(positions))), self._unit(cells)
-        for draw, field in enumerate(fields):
-            effect = lattice.interpolate(at_nodes[draw])
-            # The last row, of zeros, serves cells outside the units of the fit.
-            effect += np.pad(field.own.T.astype(np.float32), ((0, 1), (0, 0))).take(fitted, axis=0)
-            by_step = problem.by_step(coefficients[draw], positions)
-            densities[draw] = self.support_.density(design, by_step, effect)
-        return densities
-
-    def _unit(self, cells: Cells) -> Ints:
-        """Each cell's unit in the fit, or -1."""
-        if not np.array_equal(cells.study_ids, self.study_ids_):
-            return np.full(len(cells), -1)
-        return self.member_[cells.block.unit[cells.rows]]

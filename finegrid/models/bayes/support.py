@@ -66,8 +66,8 @@ class Support(ABC):
     offset: Floats
     baseline: Floats
 
-    def __init__(self, region: Region) -> None:
-        self.layers = region.layers
+    def __init__(self, region: Region, counted: bool) -> None:
+        self.layers, self.counted = region.layers, counted
         self.steps = np.flatnonzero(np.isfinite(region.counts).any(axis=0))
         self.counts = region.counts[:, self.steps].T
         self.mean_density = float(np.nanmean(self.counts) / region.area.mean()) or 1.0
@@ -75,6 +75,11 @@ class Support(ABC):
     @property
     def response(self) -> Floats:
         return np.log(self.counts + self.offset) - self.baseline
+
+    @property
+    def mean_offset(self) -> Floats:
+        """The offset inside the mean. A likelihood of counts takes zeros without one."""
+        return self.offset * (1e-6 if self.counted else 1)
 
     def to_counts(self, response: Floats) -> Floats:
         return np.maximum(np.exp(np.minimum(response + self.baseline, 100)) - self.offset, 0)
@@ -88,8 +93,8 @@ class Support(ABC):
         return (values - float(self.centre[index])) / float(self.sd[index])
 
     @abstractmethod
-    def mean(self, region: Region, counted: bool) -> Mean:
-        """The mean of the response. A likelihood of counts takes zeros with no offset."""
+    def mean(self, region: Region) -> Mean:
+        """The mean of the response."""
 
     @abstractmethod
     def density(self, design: Design, coefficients: Floats, field: Floats) -> Floats:
@@ -108,8 +113,8 @@ class Support(ABC):
 class UnitSupport(Support):
     """The paper's form: log density is linear in unit means, and is then applied to cells."""
 
-    def __init__(self, region: Region) -> None:
-        super().__init__(region)
+    def __init__(self, region: Region, counted: bool) -> None:
+        super().__init__(region, counted)
         density = self.counts / region.area
         # Only zeros call for an offset: half the lowest density that was seen.
         lowest = np.min(density[density > 0], initial=2 * self.mean_density)
@@ -120,7 +125,7 @@ class UnitSupport(Support):
         self._standardise(list(region.panel[:, self.steps].T), np.ones(len(region)))
         self.limits = np.tile([-np.inf, np.inf], (len(self.layers), 1))
 
-    def mean(self, region: Region, counted: bool) -> Mean:
+    def mean(self, region: Region) -> Mean:
         X = ((region.panel[:, self.steps] - self.centre) / self.sd).T
         return LinearMean(np.concatenate([np.ones((1, *self.counts.shape)), X]), self.response)
 
@@ -134,12 +139,12 @@ class CellSupport(Support):
     The predictor counts in multiples of the mean density, and is the density itself above BEND.
     """
 
-    def __init__(self, region: Region) -> None:
-        super().__init__(region)
+    def __init__(self, region: Region, counted: bool) -> None:
+        super().__init__(region, counted)
         self.offset = np.full(len(region), OFFSET * self.mean_density * region.area.mean())
         self.baseline = np.zeros(len(region))
         self.scale = BEND * self.mean_density
-        cells = self._sample(region)
+        cells = self.sample(region)
         values = [
             np.array([cells.column(layer, s) for s in (self.steps if layer.timed else [0])], float)
             for layer in self.layers
@@ -160,10 +165,9 @@ class CellSupport(Support):
         usual = max(usual, SummedMean.tolerance**2 / 4)
         return np.sqrt((1 + np.nan_to_num(swing / usual, nan=1)) / 2)
 
-    def mean(self, region: Region, counted: bool) -> Mean:
-        cells = self._sample(region)
-        offset = self.offset * (1e-6 if counted else 1)
-        return SummedMean(cells, Design(cells, self, self.steps), self.scale, offset)
+    def mean(self, region: Region) -> Mean:
+        cells = self.sample(region)
+        return SummedMean(cells, Design(cells, self, self.steps), self.scale, self.mean_offset)
 
     def density(self, design: Design, coefficients: Floats, field: Floats) -> Floats:
         density = softplus(design.predictor(coefficients / BEND))
@@ -171,7 +175,7 @@ class CellSupport(Support):
         density *= np.exp(field, out=field)
         return density
 
-    def _sample(self, region: Region) -> Cells:
+    def sample(self, region: Region) -> Cells:
         return region.sample(int(np.clip(SAMPLE_VALUES / len(self.steps), 20_000, 200_000))).cells()
 
 
