@@ -21,22 +21,22 @@ def reconcile(total: CountMap, zones: Labels) -> CountMap:
     neither has the total, and there the total map becomes the sum of the groups' own.
     """
     units, starts = total.units, total.overlap.starts
-    targets = np.array([units.groups[name] for name in total.groups])
     for members in pd.DataFrame({"zone": zones}).groupby("zone").indices.values():
         for step in range(len(units.times)):
             known = members[np.isfinite(units.counts[members, step])]
             if len(known):
                 rows = np.concatenate([np.arange(starts[u], starts[u + 1]) for u in known])
                 alone = np.array([each[rows, step] for each in total.groups.values()])
-                sums = targets[:, known, step].sum(axis=1)
-                shared = _fit_margins(alone, total.counts[rows, step], sums)
+                shared = _fit_margins(alone, total.counts[rows, step])
                 for each, counts in zip(total.groups.values(), shared, strict=True):
                     each[rows, step] = counts
     return replace(total, counts=sum(total.groups.values(), np.zeros(total.counts.shape)))
 
 
-def _fit_margins(alone: Floats, cells: Floats, groups: Floats) -> Floats:
-    """Iterative proportional fitting of (groups, pieces) to both of its margins."""
+def _fit_margins(alone: Floats, total: Floats) -> Floats:
+    """Iterative proportional fitting of (groups, pieces) to its row sums and to a total map."""
+    groups = alone.sum(axis=1)
+    cells = total * ratio(groups.sum(), total.sum()) if total.any() else alone.sum(axis=0)
     expected = np.outer(ratio(groups, groups.sum()), cells)
     shared = expected * ratio(alone, expected, 1.0).clip(1 / CONTRAST, CONTRAST)
     for _ in range(10_000):
