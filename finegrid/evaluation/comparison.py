@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -16,7 +15,10 @@ from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.metrics import scores
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
+from finegrid.core.residuals import predictive_checks
+from finegrid.covariates.messages import recorded, repeat
 from finegrid.evaluation.ablation import Selection
+from finegrid.evaluation.resuming import FinishedFits, key_of, resumable
 from finegrid.evaluation.trials import Trial
 from finegrid.models.base import Model
 from finegrid.models.linear import Linear
@@ -62,12 +64,18 @@ def cross_validate(
     models: Mapping[str, Model],
     selections: Sequence[Selection],
     trials: Sequence[Trial],
+    *,
+    inputs: str | None = None,
 ) -> Comparison:
-    """Fit and score every model under every selection. A failed fit loses only its own row."""
+    """Fit and score every model under every selection. A failed fit loses only its own row.
+
+    Given `inputs`, a hash of all that the region was built from, an interrupted call can resume.
+    """
     pairs = list(product(models, selections))
     fits = [_Fit(models[name], selection, trial) for name, selection in pairs for trial in trials]
-    fits += [_Fit(Linear(), Selection(tuple(region.sets[:1])), trial) for trial in trials]
-    outcomes = list(run_tasks(partial(_attempt, region), fits, label="Cross-validating"))
+    yardstick = Linear(), Selection(tuple(region.sets[:1]))
+    fits += [_Fit(*yardstick, trial) for trial in trials]
+    outcomes = _outcomes(region, fits, inputs)
     *groups, baseline = (
         outcomes[start : start + len(trials)] for start in range(0, len(fits), len(trials))
     )
@@ -75,7 +83,7 @@ def cross_validate(
     rows, tables = [], []
     for (name, selection), group in zip(pairs, groups, strict=True):
         keys = {"model": name, "covariates": selection.name}
-        table = _predictions(region, group)
+        table = _with_intervals(_predictions(region, group), region)
         worst = next((each for each in group if each.status != "ok"), group[0])
         if worst.status == "failed":
             log.warning("%s failed on %s: %s", name, selection.name, worst.reason)
@@ -84,7 +92,7 @@ def cross_validate(
             "status": worst.status,
             "reason": worst.reason,
         }
-        rows.append(keys | _scores(table) | summary)
+        rows.append(keys | _scores(table) | _calibration(table) | summary)
         tables.append(table.assign(**keys)[[*keys, *table]])
     table = pd.DataFrame(rows)
     table.insert(
@@ -92,6 +100,33 @@ def cross_validate(
     )
     predictions = pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
     return Comparison(table, predictions, _displaced(region, selections, trials))
+
+
+def _outcomes(region: Region, fits: Sequence[_Fit], inputs: str | None) -> list[_Outcome]:
+    """Run the fits that no interrupted call has finished. A failed one is always tried again."""
+    data = inputs and key_of(inputs, region.member, region.counts, region.layers)
+    finished = FinishedFits(data, {id(fit.model): fit.model for fit in fits}.values())
+    keys = [data and key_of(fit.selection, fit.trial) for fit in fits]
+    kept = [finished.recall(fit.model, key) for fit, key in zip(fits, keys, strict=True)]
+    if any(kept):
+        log.info("Resuming: %d of %d fits were finished before.", sum(map(bool, kept)), len(fits))
+
+    def outcome(index: int) -> _Outcome:
+        if kept[index]:
+            units, predicted, *rest, messages = kept[index]
+            repeat(messages)
+            values = np.array(predicted, float).reshape(len(units), len(region.times))
+            return _Outcome(np.array(units, int), values, *rest)
+        with recorded() as messages:
+            new = _attempt(region, fits[index])
+        if new.status != "failed":
+            plain = [np.asarray(value).tolist() for value in vars(new).values()]
+            finished.keep(fits[index].model, keys[index], [*plain, messages])
+        return new
+
+    with resumable() as journals:
+        journals += finished.journals
+        return list(run_tasks(outcome, range(len(fits)), label="Cross-validating"))
 
 
 def _attempt(region: Region, fit: _Fit) -> _Outcome:
@@ -148,6 +183,25 @@ def _scores(predictions: pd.DataFrame) -> dict[str, float]:
         | {f"{name}_sd": spread for name, spread in by_fold.std().items()}
         | {f"density_{name}": value for name, value in densities.items()}
     )
+
+
+def _with_intervals(predictions: pd.DataFrame, region: Region) -> pd.DataFrame:
+    """Add what the errors of other folds imply. A unit's own count never enters its interval."""
+    unit = pd.Index(region.units.ids).get_indexer(predictions["unit"])
+    # Repeats put a unit in several folds, and its first stands for them all.
+    fold = predictions["fold"].groupby(unit).transform("first").to_numpy(int)
+    if not fold.any():
+        # Nothing splits the units. Siblings share a total, so they are kept together.
+        labels = region.units.ids if region.units.parent is None else region.units.parent
+        fold = np.unique(labels, return_inverse=True)[1][unit] % 10
+    observed, predicted = predictions[["observed", "predicted"]].to_numpy(float).T
+    return predictions.assign(**predictive_checks(observed, predicted, unit, fold))
+
+
+def _calibration(predictions: pd.DataFrame) -> dict[str, float]:
+    rows = predictions.dropna(subset="crps")
+    covered = rows["observed"].between(rows["q05"], rows["q95"])
+    return {"coverage": covered.mean(), "crps": rows["crps"].mean()}
 
 
 def _displaced(

@@ -14,6 +14,7 @@ from finegrid.core.arrays import Floats
 from finegrid.core.errors import InputError, listing
 from finegrid.core.maps import CountMap
 from finegrid.experiments.mapping import MapRun, load_run
+from finegrid.io.documents import validate
 from finegrid.io.options import VectorOptions
 from finegrid.io.vectors import VectorSource, read_features
 
@@ -39,7 +40,7 @@ def aggregate(
     features = read_features(
         zones,
         columns=[id] if id else (),
-        options=VectorOptions(**reading),
+        options=validate(reading, VectorOptions, source="the zones' options", folder=Path()),
         geometry="polygon",
         keep_empty=True,
     )

@@ -24,17 +24,20 @@ from finegrid.evaluation.trials import FromParents, Trial, held_out_trials
 from finegrid.experiments.mapping import make_map
 from finegrid.experiments.notes import recording
 from finegrid.experiments.provenance import manifest
-from finegrid.experiments.reporting import all_notes, attempt, protocol_text
+from finegrid.experiments.reporting import attempt, noting, protocol_text
 from finegrid.experiments.study import Study, load_study
+from finegrid.experiments.uncertainty import coefficient_sections
 from finegrid.io.folders import staged_folder
 from finegrid.io.writers import write_csv
 from finegrid.models.base import Model
+from finegrid.models.parameters import require_valid
 from finegrid.report.differences import differences_section, sets_section
 from finegrid.report.explanation import importance_section
 from finegrid.report.maps import selections_figure, study_facts
 from finegrid.report.page import Chart, Page, Section
 from finegrid.report.residuals import residuals_section
 from finegrid.report.scores import scores_section, selection_labels
+from finegrid.report.uncertainty import calibration_section
 from finegrid.report.words import step_labels
 
 # Further splits are a check on the first, and get no more folds than this.
@@ -74,7 +77,11 @@ class CompareRun:
         first, *others = self.trials
         return {first: self.comparison} | {
             split: cross_validate(
-                self.region, self.models, self.selections[-1:], self.trials[split]
+                self.region,
+                self.models,
+                self.selections[-1:],
+                self.trials[split],
+                inputs=self.study.identity(),
             )
             for split in others
         }
@@ -129,16 +136,11 @@ class CompareRun:
         self, maps: list[Section] | None = None, manifest: dict[str, Any] | None = None
     ) -> Page:
         """The report. Without the sections of a finished map, it maps with the leader."""
-        record = dict(manifest or self.manifest)
-        sections = self.sections()
-        if maps is None and self.leader and self.study.report.map:
-
-            def leading_map() -> list[Section]:
-                run = make_map(self.study, self.models[str(self.leader)])
-                record["notes"] = all_notes(record, run.manifest)
-                return replace(run, manifest=run.manifest | {"model": self.leader}).sections()
-
-            maps = attempt("The map", leading_map)
+        record = manifest or self.manifest
+        with noting(record):
+            sections = self.sections()
+            if maps is None and self.leader and self.study.report.map:
+                maps = attempt("The map", self._leading_map)
         facts = study_facts(self.region.units, self.region.grid)
         return Page(self.manifest["name"], [*sections, *(maps or [])], record, facts)
 
@@ -165,6 +167,12 @@ class CompareRun:
         sections += attempt(
             "Errors", lambda: residuals_section(self.residuals, units, names, leader)
         )
+        sections += attempt(
+            "Do the intervals hold?", lambda: calibration_section(self.scores, self.predictions)
+        )
+        scored = self._on_all_sets(self.scores).dropna(subset="rmse")["model"]
+        models = {name: self.models[name] for name in scored}
+        sections += coefficient_sections(models, self.region, self.selections)
         if settings.selection_maps:
             sections += attempt("The map by covariates", lambda: self._selections_section(leader))
         return sections
@@ -185,6 +193,10 @@ class CompareRun:
 
     def _scores_section(self) -> Section:
         return scores_section(self.comparison, protocol_text(self.study.compare, self.trials))
+
+    def _leading_map(self) -> list[Section]:
+        run = make_map(self.study, self.models[str(self.leader)], draws=0)
+        return replace(run, manifest=run.manifest | {"model": self.leader}).sections()
 
     def _selections_section(self, model: str) -> Section:
         labels = selection_labels([each.name for each in self.selections])
@@ -212,14 +224,18 @@ def compare(
     study = load_study(study)
     settings = study.compare
     if not isinstance(models, Mapping):
-        models = {name: study.model(name) for name in models or settings.models}
+        names = [models] if isinstance(models, str) else models or settings.models
+        models = {name: study.model(name) for name in names}
+    for name, model in models.items():
+        require_valid(model, name)
     for name in study.report.explain or ():
         require_choice("compared model in `explain` under [report]:", name, models)
     region = study.region().observed()
     with recording(list(study.notes)) as notes:
         tried = selections(region.sets, settings.ablation, collinearity=settings.collinearity)
         splits = trials_by_split(study, region)
-        comparison = cross_validate(region, models, tried, next(iter(splits.values())))
+        trials = next(iter(splits.values()))
+        comparison = cross_validate(region, models, tried, trials, inputs=study.identity())
     parameters = {name: model.get_params(deep=False) for name, model in models.items()}
     record = manifest("compare", study, notes, models=parameters)
     return CompareRun(comparison, record, region, study, models, tried, splits)

@@ -1,5 +1,6 @@
 """`finegrid simulate` and `finegrid demo`: the simulated city, and a whole study of it."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,12 @@ import geopandas as gpd
 import pandas as pd
 
 from finegrid.core.errors import require_choice
+from finegrid.covariates import imagery
 from finegrid.experiments import city
 from finegrid.experiments.comparing import compare
 from finegrid.experiments.mapping import make_map
 from finegrid.experiments.provenance import package_versions
-from finegrid.experiments.reporting import all_notes
+from finegrid.experiments.reporting import all_notes, noting
 from finegrid.experiments.study import load_study
 from finegrid.io.folders import staged_folder
 
@@ -40,12 +42,14 @@ def _hourly(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     study = load_study(city.simulate(folder, "small"))
     blocks = gpd.read_parquet(folder / "truth" / "blocks.parquet", columns=["use", "geometry"])
     study = study.replace(report={"places": {"path": blocks, "category": "use"}})
-    compared, mapped = compare(study), make_map(study)
-    compared.write(folder)
-    mapped.write(folder)
+    compared, mapped = compare(study), make_map(study, draws=200)
     record |= compared.manifest | mapped.manifest | record
     record["notes"] = all_notes(compared.manifest, mapped.manifest)
-    compared.report(mapped.sections(), record).write(folder)
+    with noting(record):
+        compared.write(folder)
+        mapped.write(folder)
+        maps = mapped.sections()
+    compared.report(maps, record).write(folder)
     return compared.scores
 
 
@@ -60,5 +64,23 @@ def _land_use(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     return run.scores.reset_index()
 
 
+def _electricity(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
+    """Map domestic electricity over seven years, with image features if PyTorch is installed."""
+    from finegrid.experiments.electricity.run import study_electricity
+    from finegrid.experiments.electricity.simulated import write_electricity_study
+
+    images = imagery.is_installed()
+    study = write_electricity_study(city.build_city("small"), folder, images=images)
+    run = study_electricity(study, outside=folder / "inputs" / "product.tif")
+    if not images:
+        with noting(run.manifest):
+            logging.getLogger(__name__).warning(
+                "This demo ran without image features. To add them: %s", imagery.INSTALL
+            )
+    run.write(folder)
+    record |= run.manifest | record
+    return run.compared.scores.drop_duplicates(["model", "rmse"], keep="last")
+
+
 # Each fills a folder, adds to the record that becomes its manifest, and returns its scores.
-DEMOS = {"hourly": _hourly, "landuse": _land_use}
+DEMOS = {"hourly": _hourly, "landuse": _land_use, "electricity": _electricity}

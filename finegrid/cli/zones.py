@@ -1,0 +1,102 @@
+"""The commands that lay polygons on a finished map."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from finegrid.cli.terminal import say, session, show
+from finegrid.core.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help)
+
+
+Layer = Annotated[str | None, _option("NAME", "The layer, in a file of several.")]
+Crs = Annotated[str | None, _option("EPSG:CODE", "The polygons' CRS, if the file has it wrong.")]
+Encoding = Annotated[str | None, _option("NAME", "The text encoding, if not UTF-8.")]
+OverTime = Annotated[bool, typer.Option("--over-time", help="Take means over all time steps.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Cores to use. Default: all.")]
+
+
+def aggregate(
+    run: Annotated[Path, typer.Argument(metavar="DIR", help="A folder written by `map`.")],
+    zones: Annotated[Path, typer.Argument(metavar="ZONES", help="A file of polygons.")],
+    out: Annotated[Path, _option("FILE.csv", "The table to write.")],
+    id: Annotated[str | None, _option("COLUMN", "The column that names the zones.")] = None,
+    over_time: OverTime = False,
+    layer: Layer = None,
+    crs: Crs = None,
+    encoding: Encoding = None,
+    workers: Workers = None,
+) -> None:
+    """Sum a finished map over any polygons, with intervals if it has draws."""
+    from finegrid.experiments.aggregating import aggregate
+
+    _require_csv(out, zones)
+    with session(workers):
+        reading = {"layer": layer, "crs": crs, "encoding": encoding}
+        _write(out, aggregate(run, zones, id=id, over_time=over_time, **reading))
+
+
+def score(
+    map: Annotated[Path, typer.Argument(metavar="MAP", help="A run folder, or a raster.")],
+    truth: Annotated[Path, typer.Argument(metavar="TRUTH", help="A file of polygons.")],
+    count: Annotated[str | None, _option("COLUMN", 'True counts, or a pattern like "H*".')] = None,
+    table: Annotated[Path | None, _option("FILE", "A long or wide table of the counts.")] = None,
+    id: Annotated[str | None, _option("COLUMN", "The ids that join TRUTH and the table.")] = None,
+    table_id: Annotated[str | None, _option("COLUMN", "The table's ids, if named apart.")] = None,
+    time: Annotated[str | None, _option("COLUMN", "The times of a long table.")] = None,
+    scale: Annotated[float, _option("X", "Multiply the true counts by this.")] = 1.0,
+    step: Annotated[str | None, _option("LABEL", "Score one time step of the map.")] = None,
+    over_time: OverTime = False,
+    within: Annotated[Path | None, _option("FILE", "Limit a raster to these polygons.")] = None,
+    nodata: Annotated[float | None, _option("X", "A raster's untagged mark of no data.")] = None,
+    classes: Annotated[str, _option("truth|map", "Whose density sets the classes.")] = "truth",
+    tolerance: Annotated[
+        float | None, _option("X", "Slack in coverage. Default: 0.5 for whole counts, else 0.")
+    ] = None,
+    missing: Annotated[list[str] | None, _option("VALUE", "A mark of an unknown count.")] = None,
+    timezone: Annotated[str | None, _option("ZONE", "The zone of the truth's local times.")] = None,
+    layer: Layer = None,
+    crs: Crs = None,
+    encoding: Encoding = None,
+    out: Annotated[Path | None, _option("FILE.csv", "Also write the scores here.")] = None,
+    workers: Workers = None,
+) -> None:
+    """Score a run folder or any raster of counts against finer counts."""
+    from finegrid.experiments.scoring import score
+
+    if out:
+        _require_csv(out, truth, table)
+    joining: dict[str, Any] = {"table": table, "id": id, "table_id": table_id, "time": time}
+    choosing = {"step": step, "over_time": over_time, "within": within, "nodata": nodata}
+    scoring = {"scale": scale, "classes": classes, "tolerance": tolerance}
+    reading = {"layer": layer, "crs": crs, "encoding": encoding, "timezone": timezone}
+    with session(workers):
+        options = joining | choosing | scoring | reading
+        scores = score(map, truth, count, missing=missing or (), **options)
+    say(f"Misplaced share: {scores['misplaced'].iloc[0]:.2%}")
+    show(scores)
+    if out:
+        _write(out, scores)
+
+
+def _require_csv(out: Path, *inputs: Path | None) -> None:
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"{out}: the table is written as CSV. Give --out a name that ends .csv.")
+    if any(each and each.resolve() == out.resolve() for each in inputs):
+        raise InputError(f"{out} is one of the inputs. Choose another --out.")
+
+
+def _write(out: Path, table: "pd.DataFrame") -> None:
+    from finegrid.io.folders import staged_file
+    from finegrid.io.writers import write_csv
+
+    with staged_file(out) as path:
+        write_csv(path, table)
+    say(f"Wrote {out}")

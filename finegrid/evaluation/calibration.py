@@ -1,0 +1,86 @@
+"""What draws of a map learn from its model: held-out errors, and a few posterior surfaces."""
+
+import logging
+
+import numpy as np
+from sklearn.base import clone
+
+from finegrid.core.arrays import Floats, Ints, ratio
+from finegrid.core.cells import Cells
+from finegrid.core.errors import NotApplicable
+from finegrid.core.folds import Fold, random_folds
+from finegrid.core.maps import CountMap
+from finegrid.core.parallel import run_tasks
+from finegrid.core.region import Region
+from finegrid.models.base import Model, Probabilistic
+
+log = logging.getLogger(__name__)
+
+FOLDS = 5
+SURFACES = 32
+# A posterior is sampled for about this many cells x time steps at once.
+SAMPLE_VALUES = 2**19
+FEW_UNITS = 10
+
+
+def held_out_counts(fitted: Model, region: Region, *, seed: int = 0) -> Floats:
+    """Each unit's counts as a fit without that unit predicts them, or NaN if none can.
+
+    A model that has `held_out_` for the region of its fit is not fitted again.
+    """
+    if (own := getattr(fitted, "held_out_", None)) is not None:
+        return np.asarray(own, float)
+    predicted = np.full(region.counts.shape, np.nan)
+
+    def predict(fold: Fold) -> Floats | float:
+        try:
+            model = clone(fitted).fit(region.subset(fold.train))
+        except NotApplicable:
+            return np.nan
+        return region.subset(fold.test).integrate(model.predict)
+
+    folds = random_folds(len(region), min(FOLDS, len(region)), seed=seed) if len(region) > 1 else []
+    for fold, counts in zip(folds, run_tasks(predict, folds, label="Holding out"), strict=True):
+        predicted[fold.test] = counts
+    if (units := np.isfinite(predicted).any(axis=1).sum()) < FEW_UNITS:
+        log.warning(
+            "Only %d units could be held out to measure the model's errors, so the widths of the "
+            "intervals are largely assumed.",
+            units,
+        )
+    return predicted
+
+
+def posterior_surfaces(
+    model: Probabilistic, region: Region, counts: CountMap, surfaces: int, *, seed: int = 0
+) -> Floats:
+    """How posterior draws move counts inside each unit, as (pieces, surfaces) factors on the map.
+
+    They are taken over all time steps together, and each piece's factors average 1.
+    """
+    factors = np.empty((len(counts.overlap), surfaces), np.float16)
+    size = max(SAMPLE_VALUES // len(region.times), 1)
+
+    def sample(cells: Cells) -> tuple[Ints, Floats]:
+        parts = (cells.take(slice(start, start + size)) for start in range(0, len(cells), size))
+        sums = [np.einsum("kit->ik", model.sample(part, surfaces, seed)) for part in parts]
+        return cells.unit, _relative(np.concatenate(sums))
+
+    starts = counts.overlap.starts
+    cursor = np.array(starts[:-1])
+    for units, values in region.map_blocks(sample, label="Sampling the posterior"):
+        for unit, first, length in zip(
+            *np.unique(units, return_index=True, return_counts=True), strict=True
+        ):
+            factors[cursor[unit] : cursor[unit] + length] = values[first : first + length]
+            cursor[unit] += length
+    # A unit's own level is no part of the pattern inside it.
+    for span in map(slice, starts[:-1], starts[1:]):
+        own, weights = factors[span].astype(np.float32), counts.counts[span].sum(axis=1)
+        if weights.any():
+            factors[span] = _relative(ratio(own, (weights / weights.sum()) @ own, otherwise=1.0))
+    return factors
+
+
+def _relative(values: Floats) -> Floats:
+    return ratio(values, values.mean(axis=1, keepdims=True, dtype=float), 1.0).astype(np.float16)
