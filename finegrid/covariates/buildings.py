@@ -31,7 +31,7 @@ class Stock:
 
 
 class Buildings(Categorised):
-    """Km2 of footprint and of floor per cell. A building that crosses a cell edge is cut there."""
+    """Square metres of footprint and floor per cell. A building is cut at cell edges."""
 
     measures: Annotated[tuple[Measure, ...], Several] | None = Field(
         None,
@@ -67,7 +67,7 @@ class Buildings(Categorised):
         return Stock(site, Areas(footprints.polygons[near], footprints.boxes[near]), floors, groups)
 
     def layers(self, window: Grid, data: Stock) -> Layers:
-        shares, areas = data.footprints.shares(window), data.site.areas(window)
+        shares, areas = data.footprints.shares(window), 1e6 * data.site.areas(window)
         layers = {}
         for measure in self._measures:
             floors = data.floors if measure == "floor_area" else None

@@ -13,9 +13,6 @@ from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.base import Model, scale_to_totals
 
-# Beside counts of things, building areas in km2 would add next to nothing to a sum.
-M2_PER_KM2 = 1e6
-
 
 class Proportional(Model):
     """Density in proportion to a layer. One of 0 and 1 gives binary dasymetric mapping.
@@ -24,7 +21,7 @@ class Proportional(Model):
     ----------
     layer
         The name of a layer or of a covariate set, or a list of names, whose layers are added.
-        By default, all amounts. Building areas count in m2, and a sum below zero as zero.
+        By default, all amounts. A sum below zero counts as zero.
     """
 
     def __init__(self, *, layer: str | Sequence[str] | None = None) -> None:
@@ -62,6 +59,5 @@ class Proportional(Model):
         weights = np.zeros((len(cells.times), len(cells)))
         for layer in self.layers_:
             steps = len(cells.times) if layer.timed else 1
-            factor = M2_PER_KM2 if layer.role in ("footprint", "floor_area") else 1
-            weights += [factor * cells.column(layer, step) for step in range(steps)]
+            weights += [cells.column(layer, step) for step in range(steps)]
         return weights.clip(0).T

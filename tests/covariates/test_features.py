@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from pydantic import ValidationError
 
 from finegrid.core.errors import InputError
 from finegrid.core.region import Region
@@ -37,15 +36,15 @@ def test_buildings_equal_intersections_from_any_crs(crs):
         overlaid(HOUSES.geometry),
         overlaid(HOUSES.geometry, HOUSES.floors.to_numpy()),
     )
-    np.testing.assert_allclose(layers["it.footprint"] * 1e6, footprint, atol=0.01)
-    np.testing.assert_allclose(layers["it.floor_area"] * 1e6, floors, atol=0.05)
+    np.testing.assert_allclose(layers["it.footprint"], footprint, atol=0.01)
+    np.testing.assert_allclose(layers["it.floor_area"], floors, atol=0.05)
 
 
 @pytest.mark.parametrize(("crs", "side"), [(4326, 0.001), (3857, 150), (FEET, 300)])
 def test_amounts_are_true_on_any_grid(crs, side):
     grid = grid_in(crs, side, margin=10)
     footprint = build("buildings", HOUSES, grid=grid)["it"]
-    assert footprint.sum() * 1e6 == pytest.approx(HOUSES.area.sum(), rel=2e-3)
+    assert footprint.sum() == pytest.approx(HOUSES.area.sum(), rel=2e-3)
     pois = build("pois", points(XY), grid=grid, measures=["count", "density", "distance"])
     assert pois["it.count"].sum() == 30
     assert pois["it.density"].sum() == pytest.approx(30, rel=1e-5)
@@ -60,7 +59,7 @@ def test_a_building_without_height_or_use_still_counts(caplog):
     use = ["flats"] * 6 + ["house"] * 9 + [None]
     town = frame([box(60 * i, 0, 60 * i + 10, 10) for i in range(16)], h=heights, use=use)
     layers = build("buildings", town, height="h", category="use", measures="floor_area")
-    sums = {name: values.sum() * 1e6 for name, values in layers.items()}
+    sums = {name: values.sum() for name, values in layers.items()}
     assert sums == pytest.approx({"it.flats": 6000, "it.house": 1800, "it.unknown": 100})
     assert "4 of 16 buildings" in caplog.text
     assert "1 features have no 'use'" in caplog.text
@@ -69,8 +68,8 @@ def test_a_building_without_height_or_use_still_counts(caplog):
 def test_floors_come_before_height():
     town = frame([box(0, 0, 10, 10), box(900, 0, 910, 10)], n=[2, None], h=[30, 12])
     layers = build("buildings", town, floors="n", height="h", measures="floor_area")
-    np.testing.assert_allclose(layers["it"][7, [0, 9]] * 1e6, [200, 400], rtol=1e-6)
-    with pytest.raises(ValidationError, match="needs `floors` or `height`"):
+    np.testing.assert_allclose(layers["it"][7, [0, 9]], [200, 400], rtol=1e-6)
+    with pytest.raises(InputError, match="needs `floors` or `height`"):
         build("buildings", town, measures="floor_area")
 
 
@@ -127,7 +126,7 @@ def test_bad_categories_are_refused():
     assert list(build("pois", many, category="name", categories=[7], measures="count")) == ["it.7"]
     with pytest.raises(InputError, match="no feature in the study area is left"):
         build("pois", many, category="name", categories=["none"])
-    with pytest.raises(ValidationError, match="need `category`"):
+    with pytest.raises(InputError, match="need `category`"):
         build("pois", many, exclude=["a"])
 
 

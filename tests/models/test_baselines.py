@@ -89,8 +89,8 @@ def test_pycnophylactic_states_its_size_limit(monkeypatch):
         Pycnophylactic().fit(toy_region())
 
 
-def test_proportional_counts_building_areas_in_square_metres():
+def test_proportional_adds_up_the_amounts():
     floors, shops = Layer("floors", "amount", role="floor_area"), Layer("shops", "amount")
-    region = region_of([box(0, 0, 200, 100)], [100], {floors: [[99e-6, 0]], shops: [[0, 1]]})
+    region = region_of([box(0, 0, 200, 100)], [100], {floors: [[99, 0]], shops: [[0, 1]]})
     result = allocate(region, Proportional().fit(region).predict).raster()
     np.testing.assert_allclose(result[0], [99, 1], 1e-6)
