@@ -37,7 +37,9 @@ class LandUse(Covariate, VectorOptions):
                 f"only {listing(parcels.columns)}. Give the parcels.gpkg of `finegrid landuse`, or "
                 'use `kind = "polygons"` with a `category`.'
             )
-        chances = {name.removeprefix(PROBABILITY): parcels.numbers(name) for name in columns}
+        chances: dict[str, Floats] = {
+            name.removeprefix(PROBABILITY): parcels.numbers(name) for name in columns
+        }
         for name, values in chances.items():
             if not np.all((values >= 0) & (values <= 1)):
                 raise InputError(

@@ -1,10 +1,11 @@
 """The confusion matrix, and the accuracies that are read from it."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from finegrid.core.arrays import Floats, Ints, ratio
 
@@ -13,7 +14,7 @@ from finegrid.core.arrays import Floats, Ints, ratio
 class Confusion:
     """Parcels by predicted class (rows) and actual class (columns). Undefined shares are NaN."""
 
-    counts: Ints
+    counts: NDArray[Any]
     classes: tuple[str, ...]
 
     @classmethod

@@ -48,7 +48,7 @@ def majority_labels(
         )
     if not known.all():
         log.info(
-            "%s: %d of %d parcels get no label, as less than %g%% of them is labelled "
+            "%s: %d of %d parcels get no label, as less than %g%% of each is labelled "
             "(`min_cover`). They are classified, but not learned from or scored.",
             *(source, (~known).sum(), len(known), 100 * min_cover),
         )

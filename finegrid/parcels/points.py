@@ -32,7 +32,7 @@ def poi_attributes(
     """
     points = {name: _coordinates(some, parcels) for name, some in pois.items()}
     means, sds = _densities(parcels, points, radius, "POIs")
-    columns = {}
+    columns: dict[str, Floats] = {}
     for name, xy in points.items():
         found = {"MN": means[name], "SD": sds[name], "NN": patterns(parcels, xy)}
         columns |= {f"POI_{measure}_{name}": values for measure, values in found.items()}

@@ -57,6 +57,7 @@ def parcels_from_roads(
     widths = np.broadcast_to(np.asarray(widths, float), len(lines))
     area = None if boundary is None else boundary.to_crs(crs).union_all()
     if area is not None:
+        shapely.prepare(area)
         near = shapely.intersects(area.envelope.buffer(extend + widths.max()), lines)
         if not shapely.intersects(area, lines[near]).any():
             raise InputError(f"{source}: no road lies within the boundary. Check each `crs`.")

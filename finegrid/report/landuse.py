@@ -73,8 +73,9 @@ def _accuracy_section(result: Classification) -> Section:
         f"every class weighted alike, it scores {percent(test['balanced_accuracy'])} against "
         f"{percent(guess['balanced_accuracy'])}."
     )
-    if test["accuracy"] <= guess["accuracy"]:
-        finding += " It is right no more often than that guess, so use its classes with care."
+    error = (test["accuracy"] * (1 - test["accuracy"]) / test["parcels"]) ** 0.5
+    if test["accuracy"] <= guess["accuracy"] + 2 * error:
+        finding += " It is not clearly right more often than the guess, so use it with care."
     if not protocol.balance and test["balanced_accuracy"] < test["accuracy"] - 0.2:
         finding += " To find more of the rare classes, set balance = true under [classifier]."
     aim = "balanced accuracy" if protocol.balance else "accuracy"
@@ -183,11 +184,13 @@ def _groups_section(result: Classification, groups: pd.DataFrame) -> Section:
         [
             Chart(
                 figures.groups_figure(groups, baseline),
-                "Test accuracy with each combination of groups. Bars are one SD between forests, "
-                "and leave out the larger chance in which parcels are tested.",
+                "Test accuracy with each combination of groups. Bars are one SD between forests. "
+                "Another choice of test parcels would move the scores more.",
             ),
             Table(
-                "groups", (100 * groups).round(1), "Accuracies in percent, overall and by class."
+                "groups",
+                (100 * groups).round(1).rename(index=lambda name: name.replace(" ", "")),
+                "Accuracies in percent, overall and by class.",
             ),
         ],
         [

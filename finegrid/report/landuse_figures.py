@@ -1,18 +1,20 @@
 """The figures of a land-use study."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from finegrid.core.arrays import Floats
 from finegrid.parcels.attributes import GROUPS
+from finegrid.parcels.classification import PROBABILITY
 from finegrid.parcels.labels import PURE
+from finegrid.parcels.points import PATTERNS
 from finegrid.parcels.roads import metric_crs
 from finegrid.report.cartography import UnitMap, map_panels
 from finegrid.report.style import (
@@ -33,7 +35,7 @@ NONE, RIGHT = RULE, "#b8c2cc"
 
 @styled
 def land_use_figure(parcels: gpd.GeoDataFrame, classes: Sequence[str]) -> Figure:
-    """Maps of the labels, the predictions, and the test parcels that are wrong."""
+    """Maps of the labels, the predictions, the test's errors, and how sure the forest is."""
     colours = {name: style["color"] for name, style in series_styles(classes).items()}
     tested = np.where(parcels["label"] == parcels["predicted"], RIGHT, INK)
     maps = {
@@ -42,9 +44,13 @@ def land_use_figure(parcels: gpd.GeoDataFrame, classes: Sequence[str]) -> Figure
         "Errors in the test": np.where(parcels["split"] == "test", tested, NONE).tolist(),
     }
     shapes = UnitMap(parcels.geometry.to_crs(metric_crs(parcels.geometry)))
-    figure, all_axes = map_panels(len(maps), shapes.aspect, columns=2)
-    for axes, (title, faces) in zip(all_axes, maps.items(), strict=True):
+    figure, all_axes = map_panels(len(maps) + 1, shapes.aspect, columns=2)
+    for axes, (title, faces) in zip(all_axes, maps.items(), strict=False):
         shapes.draw(axes, title, facecolors=faces, linewidths=0)
+    votes = 100 * parcels[[PROBABILITY + name for name in classes]].max(axis=1)
+    scale = {"array": votes, "cmap": "Purples", "clim": (100 / len(classes), 100)}
+    drawn = shapes.draw(all_axes[-1], "Highest probability", linewidths=0, **scale)
+    figure.colorbar(drawn, all_axes[-1].inset_axes((1.03, 0.2, 0.03, 0.6)), format="{x:.0f}%")
     legend = colours | {
         "tested, wrong": INK,
         "tested, right": RIGHT,
@@ -62,7 +68,7 @@ def tuning_figure(tuning: pd.DataFrame, mtry: int, trees: int) -> Figure:
     image = axes.imshow(table, cmap="viridis", origin="lower", aspect="auto")
     for (row, column), accuracy in np.ndenumerate(table.to_numpy()):
         chosen = (table.index[row], table.columns[column]) == (trees, mtry)
-        colour = INK if image.norm(accuracy) > 0.55 else "white"
+        colour = INK if np.greater(image.norm(accuracy), 0.55) else "white"
         ring = {"boxstyle": "round", "fill": False, "color": colour} if chosen else None
         text = f"{100 * accuracy:.1f}"
         axes.text(column, row, text, ha="center", va="center", color=colour, bbox=ring, size=8)
@@ -115,12 +121,18 @@ def dependence_figure(dependence: pd.DataFrame, classes: Sequence[str]) -> Figur
     figure, all_axes = panels(len(cases), height=2.1)
     for axes, ((target, attribute), table) in zip(all_axes, cases, strict=True):
         for name, curve in table.groupby("class", sort=False):
-            look = {"lw": 2.2, "ms": 3.5} if name == target else {"lw": 1, "ms": 2, "alpha": 0.7}
+            look: Any = (
+                {"lw": 2.2, "ms": 3.5} if name == target else {"lw": 1, "ms": 2, "alpha": 0.7}
+            )
             axes.plot(
                 curve["value"], curve["probability"], label=short(name), **styles[name] | look
             )
         axes.set(title=short(target), xlabel=short(attribute), ylim=(0, None))
-        _plain_ticks(axes)
+        if str(attribute).startswith("POI_NN_"):
+            axes.set_xticks(range(len(PATTERNS)), PATTERNS, size=8)
+        else:
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10)))
+            axes.xaxis.set_major_formatter(tick)
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
     legend_below(figure, all_axes[0])
     return figure
@@ -130,16 +142,11 @@ def dependence_figure(dependence: pd.DataFrame, classes: Sequence[str]) -> Figur
 def purity_figure(purity: Floats) -> Figure:
     """How many labelled parcels have each purity."""
     figure, (axes,) = panels(height=2.4)
-    axes.hist(purity, np.linspace(0, 1, 21), rwidth=0.92)
+    axes.hist(purity.clip(0, 1), 20, range=(0, 1), rwidth=0.92)
     axes.axvline(PURE, color=INK, ls="--", lw=1)
     axes.set(xlabel="Share of the majority use", ylabel="Parcels", xlim=(0, 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
     return figure
-
-
-def _plain_ticks(axes: Axes) -> None:
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.xaxis.set_major_formatter(tick)
 
 
 def _swatches(figure: Figure, colours: dict[str, str]) -> None:

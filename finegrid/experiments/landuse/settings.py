@@ -207,7 +207,8 @@ def classes_of(features: Features, columns: list[str], classes: dict[str, Names]
     members = {fold(each): name for name, some in (classes or {}).items() for each in some}
     if len(members) < sum(len(set(map(fold, some))) for some in (classes or {}).values()):
         raise InputError(f"{features.name}: `classes` puts a category in two classes. Keep one.")
-    found, seen = pd.Series(None, range(len(features)), object), set()
+    found = pd.Series(None, range(len(features)), object)
+    seen: set[str] = set()
     for column in columns:
         values = pd.Series(features.text(column), dtype=object)
         if classes is None:
@@ -231,7 +232,7 @@ def classes_of(features: Features, columns: list[str], classes: dict[str, Names]
         log.info(
             "%s: %d of %d features are in no class.", features.name, found.isna().sum(), len(found)
         )
-    return np.where(found.notna(), found, None)
+    return found.to_numpy(object, na_value=None)
 
 
 def _looked_up(values: pd.Series, table: dict[str, float]) -> pd.Series:

@@ -133,9 +133,9 @@ def _posts(city: City, area: shapely.Geometry) -> gpd.GeoDataFrame:
     rng, people = city.random("posts"), city.people
     xy = people.places[["x", "y"]].to_numpy()
     inside = np.flatnonzero(shapely.contains_xy(area, *xy.T))
-    hours = np.arange(7 * 24)
-    awake = np.interp(hours % 24, (0, 4, 9, 21, 24), (0.4, 0.05, 1, 1, 0.4))
-    users = np.array([(people.at_home(hour) + 2 * people.visitors(hour))[inside] for hour in hours])
+    hours = range(7 * 24)
+    awake = np.interp(np.mod(hours, 24), (0, 4, 9, 21, 24), (0.4, 0.05, 1, 1, 0.4))
+    users = np.array([np.add(people.at_home(h), 2 * people.visitors(h))[inside] for h in hours])
     rate = awake[:, None] * users * rng.lognormal(0, 1, len(inside))
     hour, place = np.divmod(rng.choice(rate.size, POSTS, p=rate.ravel() / rate.sum()), len(inside))
     since_monday = pd.to_timedelta(hour * 3600 + rng.integers(3600, size=POSTS), "s")

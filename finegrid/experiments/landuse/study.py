@@ -47,7 +47,7 @@ class LandUseStudy(Keys):
     cover_samples: Classed | None = None
     pois: PoiSettings | None = None
     posts: PostSettings | None = None
-    classifier: Protocol = Protocol()
+    classifier: Protocol = Protocol.model_validate({})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -50,6 +50,18 @@ def test_own_parcels_in_memory_give_a_run_folder(tmp_path):
     assert "&lt;script&gt;" in report
 
 
+def test_check_reads_a_land_use_study_and_lists_its_problems(tmp_path):
+    own_parcels()["parcels"]["path"][:12].to_file(tmp_path / "parcels.gpkg")
+    (tmp_path / "study.toml").write_text(
+        '[parcels]\npath = "parcels.gpkg"\nlabel = "use"\n[image]\npath = "absent.tif"'
+    )
+    found = finegrid.check(tmp_path / "study.toml")
+    assert found.job == {"parcels": "12, of which 12 labelled"}
+    few, absent = found.problems
+    assert "two classes of at least 10" in few
+    assert "absent.tif does not exist" in absent
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
