@@ -1,6 +1,7 @@
 """Progress bars, notes and tables in the terminal."""
 
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -33,7 +34,7 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def session(workers: int | None = None) -> Iterator[None]:
+def session(workers: int | None = None, scheduler: str | None = None) -> Iterator[None]:
     """Show progress and notes on standard error while a command works."""
     console = _console(stderr=True)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
@@ -49,8 +50,13 @@ def session(workers: int | None = None) -> Iterator[None]:
     logging.getLogger("finegrid").setLevel(logging.INFO)
     logging.root.addHandler(notes)
     try:
-        with bars, computing(workers=workers, progress=progress):
+        with bars, computing(workers=workers, client=scheduler, progress=progress):
             yield
+    except KeyboardInterrupt:
+        console.print("Interrupted. Nothing was left half written.")
+        # A normal exit would wait for the fits that are still running.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     finally:
         logging.root.removeHandler(notes)
 

@@ -36,7 +36,7 @@ class Grid:
         if not 0 < resolution < math.inf:
             raise InputError(f"resolution must be a positive number of metres, not {resolution}.")
         if crs is None:
-            own = geometry.crs, tuple(geometry.total_bounds)
+            own = geometry.crs, _narrowest_bounds(geometry)
             crs = geometry.crs if is_true_to_scale(*own) else local_crs(*own)
         crs = CRS(crs)
         if not crs.is_projected:
@@ -57,6 +57,15 @@ class Grid:
         west, south, east, north = _outwards(bounds)
         transform = Affine(size, 0, west * size, 0, -size, north * size)
         return cls(crs, transform, (north - south, east - west))
+
+    def around(self, geometry: gpd.GeoSeries) -> Self:
+        """The cells under some shapes, continued past this grid's edges if need be."""
+        bounds = geometry.to_crs(self.crs).total_bounds
+        if not np.isfinite(bounds).all():
+            raise InputError(f"These shapes have no place in {self.crs.name}. Check both CRSs.")
+        grid = self.window(*self.span(tuple(bounds)))
+        require_within_limit("cells", grid.size, "The grid", "Take it from a coarser raster.")
+        return grid
 
     @property
     def size(self) -> int:
@@ -144,6 +153,16 @@ class Grid:
         operation = self.crs.coordinate_operation
         method = operation.method_name.lower() if operation else ""
         return any(name in method for name in ("equal area", "mollweide", "sinusoidal"))
+
+
+def _narrowest_bounds(geometry: gpd.GeoSeries) -> Bounds:
+    """Bounds, with longitudes past 180 for shapes on both sides of that meridian."""
+    west, south, east, north = geometry.total_bounds
+    if geometry.crs.is_geographic and east - west > 180:
+        x = geometry.get_coordinates()["x"] % 360
+        if x.max() - x.min() < east - west:
+            west, east = x.min(), x.max()
+    return west, south, east, north
 
 
 def _outwards(box: Floats) -> tuple[int, int, int, int]:

@@ -1,87 +1,139 @@
-"""The one place where work is spread over cores, and where progress is counted."""
+"""The one place where work is spread over cores or a cluster, and where progress is counted."""
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from threadpoolctl import threadpool_limits
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from finegrid.core.cluster import Cluster
 
 T = TypeVar("T")
 R = TypeVar("R")
 # Called with a label, the tasks done and the tasks in all.
 Progress = Callable[[str, int, int], None]
+# Starts the task for an item, and returns a function that waits for its result.
+Submit = Callable[[T], Callable[[], R]]
+TASKS_AHEAD = 4
+
+
+class Shared:
+    """Marks a large object that is sent to a cluster once, however many tasks refer to it."""
 
 
 @dataclass(frozen=True)
 class _Settings:
     workers: int | None = None
     progress: Progress | None = None
+    cluster: "Cluster | None" = None
 
 
+_INSIDE_TASK = _Settings(workers=1)
 _settings: ContextVar[_Settings | None] = ContextVar("settings", default=None)
 
 
 @contextmanager
-def computing(*, workers: int | None = None, progress: Progress | None = None) -> Iterator[None]:
-    """Set the number of workers (all cores by default) and who hears of progress."""
-    token = _settings.set(_Settings(workers, progress))
-    try:
+def computing(
+    *,
+    workers: int | None = None,
+    client: "Client | str | None" = None,
+    progress: Progress | None = None,
+) -> Iterator[None]:
+    """Set where tasks run, and who hears of progress.
+
+    `workers` is the number of local threads, by default one per core. With `client`, a Dask
+    client or the address of a scheduler, blocks, fits and draws run on that cluster.
+    """
+    with ExitStack() as stack:
+        cluster = None
+        if client is not None:
+            from finegrid.core.cluster import connected
+
+            cluster = stack.enter_context(connected(client))
+        stack.callback(_settings.reset, _settings.set(_Settings(workers, progress, cluster)))
         yield
-    finally:
-        _settings.reset(token)
 
 
 def run_tasks(
-    function: Callable[[T], R], items: Iterable[T], *, label: str | None = None
-) -> Iterator[R]:
+    function: Callable[[T], R],
+    items: Iterable[T],
+    *,
+    label: str | None = None,
+    portable: bool = False,
+) -> Generator[R, None, None]:
     """Apply a function to items in parallel, and yield the results in order.
 
     Every task has one thread, so numbers do not depend on the number of workers. Tasks that a
     task starts run in turn. Only a few results wait in memory at a time.
+
+    `portable` tasks go to the cluster, if there is one. They can be pickled, may run twice, and
+    do nothing but log and return.
     """
     items = list(items)
     settings = _settings.get() or _Settings()
     report = settings.progress if label and items else None
     if report and label:
         report(label, 0, len(items))
-    for done, result in enumerate(_results(function, items, settings), start=1):
+    for done, result in enumerate(_results(function, items, settings, portable), start=1):
         if report and label:
             report(label, done, len(items))
         yield result
 
 
-def _results(function: Callable[[T], R], items: list[T], settings: _Settings) -> Iterator[R]:
+def _results(
+    function: Callable[[T], R], items: list[T], settings: _Settings, portable: bool
+) -> Iterator[R]:
     if settings is _INSIDE_TASK:
         yield from map(function, items)
         return
-    workers = settings.workers or _cores()
-    # A lone task may use the other workers for tasks of its own.
+    # A lone task stays here, and may use the workers for tasks of its own.
     inner = replace(settings, progress=None) if len(items) == 1 else _INSIDE_TASK
+    if portable and settings.cluster and len(items) > 1:
+        workers = settings.cluster.threads()
+        pool = settings.cluster.pool(partial(_run_alone, function))
+    else:
+        workers = settings.workers or _cores()
+        pool = _threads(partial(_run, inner, function), workers)
+    with threadpool_limits(1), pool as submit:
+        waiting: deque[Callable[[], R]] = deque()
+        for item in items:
+            waiting.append(submit(item))
+            if len(waiting) > TASKS_AHEAD * workers:
+                yield waiting.popleft()()
+        while waiting:
+            yield waiting.popleft()()
 
-    def task(item: T) -> R:
-        _settings.set(inner)
-        return function(item)
 
-    with threadpool_limits(1), ThreadPoolExecutor(workers) as pool:
-        waiting: deque[Future[R]] = deque()
-        try:
-            for item in items:
-                waiting.append(pool.submit(copy_context().run, task, item))
-                if len(waiting) > 4 * workers:
-                    yield waiting.popleft().result()
-            while waiting:
-                yield waiting.popleft().result()
-        finally:
-            pool.shutdown(cancel_futures=True)
+@contextmanager
+def _threads(function: Callable[[T], R], workers: int) -> Iterator[Submit[T, R]]:
+    pool, wait = ThreadPoolExecutor(workers), True
+    try:
+        yield lambda item: pool.submit(copy_context().run, function, item).result
+    except (KeyboardInterrupt, GeneratorExit):
+        # A fit may take minutes, and whoever pressed Ctrl-C is not waiting for it.
+        wait = False
+        raise
+    finally:
+        pool.shutdown(wait, cancel_futures=True)
+
+
+def _run(settings: _Settings, function: Callable[[T], R], item: T) -> R:
+    _settings.set(settings)
+    return function(item)
+
+
+def _run_alone(function: Callable[[Any], R], item: Any) -> R:
+    return _run(_INSIDE_TASK, function, item)
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-_INSIDE_TASK = _Settings(workers=1)

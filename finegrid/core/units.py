@@ -16,6 +16,8 @@ from finegrid.core.times import STATIC, Times
 
 # Digitising leaves hairlines along borders. More than this share of a unit is a real overlap.
 OVERLAP_TOLERANCE = 0.05
+# A unit this many times further out than most is taken for a stray.
+STRAY_DISTANCE = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +123,18 @@ class Units:
                 f'{self.source}: no coarser level is named. Set parent = "COLUMN" under [units].'
             )
         return self.parent
+
+    def strays(self) -> str:
+        """A sentence naming units that lie far beyond all the others, or nothing."""
+        boxes = shapely.bounds(self.geometry.to_numpy())
+        offsets = (boxes[:, :2] + boxes[:, 2:]) / 2
+        offsets -= np.sort(offsets, axis=0)[len(self) // 2]
+        if self.geometry.crs.is_geographic:
+            offsets = (offsets + 180) % 360 - 180
+        distance = np.hypot(*offsets.T)
+        usual = np.quantile(distance, 0.6, method="lower") + (boxes[:, 2:] - boxes[:, :2]).max()
+        far = distance > STRAY_DISTANCE * usual
+        return f"Units {listing(self.ids[far])} lie far from the rest." if far.any() else ""
 
     def to_frame(self) -> pd.DataFrame:
         """Counts by unit id and time step."""

@@ -14,9 +14,10 @@ from finegrid.core.arrays import Floats
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
+from finegrid.core.parallel import Shared
 from finegrid.core.times import Times
 from finegrid.core.units import Units
-from finegrid.covariates.identity import digest, fingerprints_of, identity
+from finegrid.covariates.identity import digest, fingerprints_of, identity, source_of
 from finegrid.covariates.messages import recorded, repeat
 from finegrid.covariates.site import Site
 from finegrid.io.cache import Cache
@@ -35,6 +36,11 @@ class Covariate(Keys):
         None, description="Entries with one `set` enter an ablation together. By default, the name."
     )
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Hashed now: its file may be edited while this version of the class is still in use.
+        source_of(cls)
+
     def read(self, site: Site) -> Any:
         """Read the inputs, once. `layers` gets what this returns, and must not change it."""
         return site
@@ -48,7 +54,7 @@ class Covariate(Keys):
         return BoundCovariate(self, Site(name, units.geometry.to_crs(grid.crs), grid, times))
 
 
-class BoundCovariate:
+class BoundCovariate(Shared):
     """Gives the layers of a window from the cache, and reads its inputs only on a miss."""
 
     def __init__(self, covariate: Covariate, site: Site) -> None:

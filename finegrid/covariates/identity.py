@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import os
+import sys
 from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import version
@@ -31,8 +32,8 @@ def identity(keys: BaseModel, fingerprints: dict[str, str]) -> str | None:
     for key in fingerprints:
         # A file's folder does not matter, but its name appears in messages.
         values[key] = Path(values[key]).name if isinstance(values[key], str | Path) else None
-    code = _code_version(type(keys))
-    return code and digest(code, values, fingerprints)
+    code, shared = source_of(type(keys)), package_source("core", "io", "parcels", "covariates")
+    return code and digest(code, shared, values, fingerprints)
 
 
 def digest(*parts: Any) -> str:
@@ -50,11 +51,11 @@ def _flat(keys: Iterable[tuple[Any, Any]], prefix: str = "") -> dict[str, Any]:
 
 
 @cache
-def _code_version(kind: type) -> str | None:
-    """A hash of the code behind a kind, or None if it has no file, as in a notebook."""
-    hashed = hashlib.sha256(f"{kind.__qualname__} {_shared_version()}".encode())
+def source_of(kind: type) -> str | None:
+    """A hash of the files that define a class and its bases, or None, as in a notebook."""
+    hashed = hashlib.sha256(kind.__qualname__.encode())
     for parent in kind.__mro__:
-        if issubclass(parent, BaseModel) and parent is not BaseModel:
+        if parent.__module__.partition(".")[0] not in sys.stdlib_module_names:
             try:
                 hashed.update(Path(inspect.getfile(parent)).read_bytes())
             except (OSError, TypeError):
@@ -63,9 +64,10 @@ def _code_version(kind: type) -> str | None:
 
 
 @cache
-def _shared_version() -> str:
+def package_source(*folders: str) -> str:
+    """A hash of some of finegrid's own code, and of the versions of its geographic libraries."""
     hashed = hashlib.sha256(" ".join(map(version, LIBRARIES)).encode())
-    for folder in ("core", "io", "parcels", "covariates"):
+    for folder in folders:
         for path in sorted((PACKAGE / folder).rglob("*.py")):
             hashed.update(path.read_bytes())
     return hashed.hexdigest()

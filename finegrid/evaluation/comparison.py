@@ -3,7 +3,9 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -16,7 +18,7 @@ from finegrid.core.metrics import scores
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.core.residuals import predictive_checks
-from finegrid.covariates.messages import recorded, repeat
+from finegrid.covariates.messages import Message, recorded, repeat
 from finegrid.evaluation.ablation import Selection
 from finegrid.evaluation.resuming import FinishedFits, key_of, resumable
 from finegrid.evaluation.trials import Trial
@@ -111,22 +113,29 @@ def _outcomes(region: Region, fits: Sequence[_Fit], inputs: str | None) -> list[
     if any(kept):
         log.info("Resuming: %d of %d fits were finished before.", sum(map(bool, kept)), len(fits))
 
+    due = [fit for fit, record in zip(fits, kept, strict=True) if not record]
+    attempts = run_tasks(partial(_told, region), due, label="Cross-validating", portable=True)
+
     def outcome(index: int) -> _Outcome:
         if kept[index]:
             units, predicted, *rest, messages = kept[index]
             repeat(messages)
             values = np.array(predicted, float).reshape(len(units), len(region.times))
             return _Outcome(np.array(units, int), values, *rest)
-        with recorded() as messages:
-            new = _attempt(region, fits[index])
+        new, messages = next(attempts)
         if new.status != "failed":
             plain = [np.asarray(value).tolist() for value in vars(new).values()]
             finished.keep(fits[index].model, keys[index], [*plain, messages])
         return new
 
-    with resumable() as journals:
+    with resumable() as journals, closing(attempts):
         journals += finished.journals
-        return list(run_tasks(outcome, range(len(fits)), label="Cross-validating"))
+        return [outcome(index) for index in range(len(fits))]
+
+
+def _told(region: Region, fit: _Fit) -> tuple[_Outcome, list[Message]]:
+    with recorded() as messages:
+        return _attempt(region, fit), messages
 
 
 def _attempt(region: Region, fit: _Fit) -> _Outcome:

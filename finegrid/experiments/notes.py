@@ -5,37 +5,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from finegrid.covariates.messages import Message, listening
+
 
 class Note(NamedTuple):
     level: str
     text: str
 
 
-class _Recorder(logging.Handler):
-    def __init__(self, notes: list[Note]) -> None:
-        super().__init__(logging.INFO)
-        self.notes = notes
-
-    def emit(self, record: logging.LogRecord) -> None:
-        note = Note(record.levelname.lower(), record.getMessage())
-        if note in self.notes:
-            return
-        self.notes.append(note)
-        # Having a handler would otherwise hide warnings from scripts that set up no logging.
-        fallback = logging.lastResort
-        if fallback and record.levelno >= fallback.level and not logging.root.handlers:
-            fallback.handle(record)
-
-
 @contextmanager
 def recording(notes: list[Note]) -> Iterator[list[Note]]:
-    """Append to `notes` each distinct message that finegrid logs."""
-    logger, recorder = logging.getLogger("finegrid"), _Recorder(notes)
+    """Append to `notes` each distinct message that this thread and its tasks log."""
+
+    def keep(message: Message) -> None:
+        _, level, text = message
+        if (note := Note(logging.getLevelName(level).lower(), text)) not in notes:
+            notes.append(note)
+
+    logger = logging.getLogger("finegrid")
     level = logger.level
     logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
-    logger.addHandler(recorder)
     try:
-        yield notes
+        with listening(keep):
+            yield notes
     finally:
-        logger.removeHandler(recorder)
         logger.setLevel(level)

@@ -20,8 +20,10 @@ from finegrid.core.region import Region
 from finegrid.core.units import Units
 from finegrid.covariates.activity import Activity
 from finegrid.covariates.base import BoundCovariate
+from finegrid.covariates.identity import digest, identity, package_source, source_of
 from finegrid.covariates.registry import AnyCovariate
 from finegrid.experiments.notes import Note, recording
+from finegrid.experiments.provenance import package_versions
 from finegrid.experiments.settings import (
     AdjustSettings,
     CompareSettings,
@@ -29,6 +31,7 @@ from finegrid.experiments.settings import (
     GridSettings,
     MapSettings,
     ReportSettings,
+    SweepSettings,
     UnitSettings,
 )
 from finegrid.io.counts import read_counts, read_units
@@ -38,7 +41,7 @@ from finegrid.io.keys import Keys
 from finegrid.io.rasters import open_raster
 from finegrid.models.base import Model
 from finegrid.models.daily import day_by_day
-from finegrid.models.parameters import require_valid
+from finegrid.models.parameters import LARGEST_SEED, require_valid
 from finegrid.models.registry import MODELS, make_model
 
 log = logging.getLogger(__name__)
@@ -49,7 +52,7 @@ class Study(Keys):
 
     format: Literal[1] = Field(1, description="The version of the study-file format.")
     name: str = Field("Untitled study", description="The title of the report.")
-    seed: int = Field(0, ge=0, description="The seed of folds, models and draws.")
+    seed: int = Field(0, ge=0, le=LARGEST_SEED, description="The seed of folds, models and draws.")
     units: UnitSettings
     counts: CountSettings | None = None
     rates: dict[int, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
@@ -64,6 +67,7 @@ class Study(Keys):
         {}, description="Parameters by model name. The key `model` defines a variant of that one."
     )
     compare: CompareSettings = CompareSettings()
+    sweep: SweepSettings | None = None
     map: MapSettings = MapSettings()
     report: ReportSettings = ReportSettings()
     day_by_day: bool = Field(False, description="Fit each calendar day on its own.")
@@ -88,20 +92,23 @@ class Study(Keys):
         for name in (*self.compare.models, self.map.model):
             if _plain(name) not in map(_plain, names):
                 problems.append(unknown("model", name, names))
-        for name in self.models:
+        wanted: list[tuple[str, dict[str, Any]]] = [(name, {}) for name in self.models]
+        for name, table in self.sweep.models.items() if self.sweep else ():
+            wanted += [(name, {key: each}) for key in table for each in table[key]] or [(name, {})]
+        for name, changes in wanted:
             try:
-                self.model(name)
+                self.model(name, **changes)
             except InputError as error:
                 problems.append(str(error))
         return problems
 
-    def model(self, name: str) -> Model:
-        """A new model with this study's parameters and seed."""
+    def model(self, name: str, /, **changes: Any) -> Model:
+        """A new model with this study's parameters and seed, apart from any `changes`."""
         tables = {_plain(key): table for key, table in self.models.items()}
         table = self.models.get(name, tables.get(_plain(name)))
         if table is None and _plain(name) not in map(_plain, MODELS.names()):
             raise InputError(unknown("model", name, [*self.models, *MODELS.names()]))
-        parameters = {"seed": self.seed} | dict(table or {})
+        parameters = {"seed": self.seed} | dict(table or {}) | changes
         kinds = [parameters.pop(key) for key in list(parameters) if _plain(key) == "model"]
         model = make_model(str(kinds[0]) if kinds else name, **parameters)
         require_valid(model, name)
@@ -183,6 +190,14 @@ class Study(Keys):
         for name, covariate in self.bound[2].items():
             sums |= {f"{name}: {key}": value for key, value in covariate.fingerprints.items()}
         return sums
+
+    def identity(self) -> str | None:
+        """A hash of all that the region is built from. None if a covariate's code is unknown."""
+        kinds = [identity(each.covariate, each.fingerprints) for each in self.bound[2].values()]
+        unrelated = {"name", "models", "compare", "sweep", "map", "report"}
+        settings = self.model_dump(mode="json", exclude=unrelated)
+        code = package_source("io"), source_of(Study), package_versions()
+        return digest(settings, self.checksums(), kinds, code) if all(kinds) else None
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain JSON values."""

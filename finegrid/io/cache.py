@@ -17,12 +17,13 @@ import numpy as np
 
 from finegrid.core.arrays import Floats
 from finegrid.core.errors import InputError
+from finegrid.io.journal import Journal
 
 log = logging.getLogger(__name__)
 
 DEFAULT_GB = 2.0
 # Only files named like this are ever removed, since the folder may hold the user's own.
-PREFIX, SUFFIX = "layers-", ".finegrid"
+PREFIX, JOURNAL_PREFIX, SUFFIX = "layers-", "fits-", ".finegrid"
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Cache:
         except OSError as error:
             log.debug("Layers are not cached in %s: %s", self.folder, error)
 
+    def journal(self, key: str) -> Journal | None:
+        """A journal that is trimmed like an entry if its run is abandoned."""
+        path = self.folder / f"{JOURNAL_PREFIX}{key}{SUFFIX}"
+        return Journal(path) if self.max_bytes > 0 else None
+
     def _path(self, key: str) -> Path:
         return self.folder / f"{PREFIX}{key}{SUFFIX}"
 
@@ -88,7 +94,9 @@ class Cache:
 
     def _trim(self) -> None:
         entries = []
-        for path in self.folder.glob(f"{PREFIX}*{SUFFIX}"):
+        for path in self.folder.glob(f"*{SUFFIX}"):
+            if not path.name.startswith((PREFIX, JOURNAL_PREFIX)):
+                continue
             with suppress(FileNotFoundError):  # Another run may trim at the same time.
                 status = path.stat()
                 entries.append((status.st_mtime_ns, status.st_size, path))

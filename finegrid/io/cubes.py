@@ -38,6 +38,11 @@ def open_cube(source: Path | xr.DataArray | xr.Dataset, variable: str | None) ->
     """One variable on a regular grid, with at most one further dimension."""
     name = source.name if isinstance(source, Path) else "the array"
     data = _open(source) if isinstance(source, Path) else source
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        raise InputError(
+            f"`path` is a {type(source).__name__}, but this input is a raster. Give a file, or an "
+            "xarray DataArray with a CRS."
+        )
     array = _variable(data, variable, name) if isinstance(data, xr.Dataset) else data
     x, y = _axis(array, "X", name), _axis(array, "Y", name)
     others = [dim for dim in array.dims if dim not in (x, y)]

@@ -36,6 +36,11 @@ def find(what: str, name: object, among: Sequence[object], where: str) -> int:
 
 def existing(source: FilePath) -> Path:
     """The path of a file or folder that is there."""
+    if not isinstance(source, str | PathLike):
+        raise InputError(
+            f"`path` is a {type(source).__name__}, which this input cannot be read from. Give one "
+            "file; or in Python a GeoDataFrame of shapes, a DataFrame or an xarray raster."
+        )
     path = Path(source)
     if path.exists():
         return path

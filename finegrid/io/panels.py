@@ -4,15 +4,15 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints, Labels
 from finegrid.core.errors import InputError, listing
+from finegrid.core.limits import require_counts_within_limit
 from finegrid.core.times import STATIC, Times
-from finegrid.io.names import fold
+from finegrid.io.names import existing, fold
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions, VectorOptions
 from finegrid.io.stamps import is_stamp, parse_stamps
 from finegrid.io.tables import Table, TableSource, read_table
@@ -71,6 +71,7 @@ class Panel:
             log.warning("%s: ignored %s, not in %s.", self.name, listing(self.ids[~found]), name)
         if len(absent):
             log.warning("%s has no row for %s of %s.", self.name, listing(absent), name)
+        require_counts_within_limit(len(ids), len(self.times), self.name)
         columns = {}
         for column, values in self.columns.items():
             columns[column] = np.full((len(ids), len(self.times)), np.nan)
@@ -114,7 +115,7 @@ def read_panel(
     of the star in a pattern such as "pop_*". Several columns in `count` are groups.
     """
     columns = [id, *([time] if time else []), *named_columns(count)]
-    if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() in VECTOR:
+    if not isinstance(source, pd.DataFrame) and existing(source).suffix.lower() in VECTOR:
         from finegrid.io.vectors import read_features
 
         reading = VectorOptions(**options.model_dump(include=set(VectorOptions.model_fields)))
@@ -179,6 +180,7 @@ def _long(table: Table, id: str, names: list[str], time: str) -> Panel:
     rows, distinct = pd.factorize(ids)
     steps, stamps = pd.factorize(table.stamps(time, within=rows), sort=True)
     times = Times.from_labels(stamps)
+    require_counts_within_limit(len(distinct), len(times), table.name)
     for row in np.flatnonzero(pd.Index(rows * len(times) + steps).duplicated())[:1]:
         raise InputError(
             f"{table.name}, row {table.frame.index[row]}: {ids[row]!r} has a second row for the "

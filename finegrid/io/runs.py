@@ -14,22 +14,29 @@ from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import Overlap
+from finegrid.core.scratch import scratch
 from finegrid.core.times import Times
 from finegrid.core.units import Units
+from finegrid.io.large import write_zarr
 from finegrid.io.writers import count_dtype, write_array, write_geotiff, write_netcdf
+
+# A NetCDF file is put together in memory, where this many values take up to 2 GB.
+MOST_NETCDF_VALUES = 2**29
 
 
 def write_rasters(folder: Path, counts: CountMap, name: str = "map") -> None:
-    """Write NAME.tif and, with several time steps, NAME.nc."""
+    """Write NAME.tif and, with several time steps, NAME.nc, or NAME.zarr if that is too large."""
     dtype = count_dtype(counts.counts)
     write_geotiff(folder / f"{name}.tif", counts.grid, counts.times.names, counts.raster, dtype)
     if len(counts.times) > 1:
-        write_netcdf(folder / f"{name}.nc", counts.grid, counts.times, counts.raster, dtype)
+        fits = counts.grid.size * len(counts.times) <= MOST_NETCDF_VALUES
+        write, suffix = (write_netcdf, "nc") if fits else (write_zarr, "zarr")
+        write(folder / f"{name}.{suffix}", counts.grid, counts.times, counts.raster, dtype)
 
 
 def write_flag(path: Path, counts: CountMap, flagged: Bools) -> None:
     """Write 1 for flagged cells, 0 for the others, and NaN outside the units."""
-    raster = np.full(counts.grid.size, np.nan, np.float32)
+    raster = scratch(counts.grid.size, np.float32, np.nan)
     raster[counts.overlap.cell] = 0
     raster[flagged] = 1
     write_geotiff(path, counts.grid, [path.stem], lambda _: raster.reshape(counts.grid.shape))
@@ -74,7 +81,7 @@ def load_map(folder: Path) -> CountMap:
         layout = json.loads((folder / "layout.json").read_text("utf-8"))
         grid = Grid(CRS(layout["crs"]), Affine(*layout["transform"]), tuple(layout["shape"]))
         frame = gpd.read_parquet(folder / "units.parquet")
-        groups = dict(enumerate(layout["groups"], start=1))
+        groups = dict(enumerate(layout.get("groups", ()), start=1))
         units = Units(
             frame["id"].to_numpy(object),
             frame.geometry,

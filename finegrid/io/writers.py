@@ -1,28 +1,42 @@
-"""Maps and tables, in the formats that GIS and spreadsheets open."""
+"""Maps and tables, in the formats that GIS and spreadsheets open.
+
+On a full disk HDF5 can crash, and GDAL and NumPy can cut a file short without a word. So they
+only encode, and Python writes the bytes. Rasters too large for that are read back instead.
+"""
 
 import re
 from collections.abc import Callable
+from io import BytesIO
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
-import rasterio
 import rasterio.shutil
+from numpy.lib import format as npy
+from rasterio.io import MemoryFile
 
 from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
 from finegrid.core.maps import labelled
+from finegrid.core.scratch import is_large, scratch
 from finegrid.core.times import Times
+from finegrid.io.large import encode_on_disk, write_band
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # Float32 counts whole people exactly only up to here.
 FLOAT32_EXACT = 2**24
+# A tile holds every band, and a reader decodes it whole.
+MOST_TILE_VALUES = 2**23
 
 
 def write_geotiff(
     path: Path, grid: Grid, names: list[str], band: Callable[[int], Floats], dtype: str = "float32"
 ) -> None:
     """Write a Cloud Optimized GeoTIFF, asking for one band at a time. NaN is nodata."""
-    draft = path.with_name(f"draft-{path.name}")
     profile = {
         "height": grid.shape[0],
         "width": grid.shape[1],
@@ -32,26 +46,64 @@ def write_geotiff(
         "transform": grid.transform,
         "nodata": np.nan,
     }
-    with rasterio.open(draft, "w", "GTiff", tiled=True, interleave="band", **profile) as raster:
-        for index, name in enumerate(names):
-            raster.write(band(index).astype(dtype), index + 1)
-            raster.set_band_description(index + 1, name)
+    sides = (512, 256, 128, 64, 32)
+    side = next((side for side in sides if side**2 * len(names) <= MOST_TILE_VALUES), 16)
+    profile |= {"tiled": True, "blockxsize": side, "blockysize": side, "sparse_ok": True}
     options = {"compress": "deflate", "level": 1, "bigtiff": "if_safer", "resampling": "average"}
-    rasterio.shutil.copy(draft, path, driver="COG", num_threads="all_cpus", **options)
-    draft.unlink()
+    # GDAL takes gigabytes to make overviews of thousands of bands.
+    options["overviews"] = "auto" if side >= 128 else "none"
+
+    def encode(draft: str, cog: str) -> int:
+        filled = 0
+        with rasterio.open(draft, "w", driver="GTiff", interleave="band", **profile) as raster:
+            for index, name in enumerate(names):
+                filled += write_band(raster, index + 1, band(index))
+                raster.set_band_description(index + 1, name)
+        rasterio.shutil.copy(
+            draft, cog, driver="COG", num_threads="all_cpus", blocksize=side, **options
+        )
+        return filled
+
+    if is_large(grid.size * len(names) * np.dtype(dtype).itemsize):
+        encode_on_disk(path, encode)
+        return
+    with MemoryFile() as draft, MemoryFile() as cog:
+        encode(draft.name, cog.name)
+        path.write_bytes(cog.getbuffer())
 
 
 def write_netcdf(
     path: Path, grid: Grid, times: Times, band: Callable[[int], Floats], dtype: str = "float32"
 ) -> None:
     """Write counts per cell and time step as CF NetCDF."""
-    rasters = np.empty((len(times), *grid.shape), dtype)
+    rasters = scratch((len(times), *grid.shape), dtype)
     for step in range(len(times)):
         rasters[step] = band(step)
     counts = labelled(rasters, grid, times, "count").assign_attrs(long_name="count per cell")
     chunks = (1, *np.minimum(grid.shape, 512).tolist())
     counts.encoding |= {"zlib": True, "complevel": 1, "chunksizes": chunks}
-    counts.to_dataset().assign_attrs(Conventions="CF-1.8").to_netcdf(path, engine="h5netcdf")
+    write_dataset(path, counts.to_dataset().assign_attrs(Conventions="CF-1.8"))
+
+
+def write_dataset(path: Path, dataset: "xr.Dataset | xr.DataTree") -> None:
+    """Write labelled arrays as NetCDF."""
+    encoded: Any = BytesIO()
+    dataset.to_netcdf(encoded, engine="h5netcdf")
+    path.write_bytes(encoded.getbuffer())
+
+
+def write_geopackage(path: Path, features: gpd.GeoDataFrame) -> None:
+    encoded = BytesIO()
+    features.to_file(encoded, driver="GPKG", layer=path.stem)
+    path.write_bytes(encoded.getbuffer())
+
+
+def write_array(path: Path, array: np.ndarray) -> None:
+    """Write numbers as a .npy file, without a copy in memory."""
+    array = np.asarray(array, order="C")
+    with path.open("wb") as file:
+        npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(array))
+        file.write(array.reshape(-1).view(np.uint8).data)
 
 
 def count_dtype(counts: Floats) -> str:
@@ -73,6 +125,15 @@ def file_name(text: str) -> str:
     '65+_women'
     """
     return re.sub(r"[^\w+-]+", "_", text).strip("_")
+
+
+def as_written(cell: str) -> str:
+    """The text that `write_csv` was given for a cell.
+
+    >>> as_written("'=SUM(A1)"), as_written("'tis")
+    ('=SUM(A1)', "'tis")
+    """
+    return cell[1:] if _inert(cell[1:]) == cell else cell
 
 
 def _inert(value: object) -> object:

@@ -34,9 +34,12 @@ class Additive(Model):
     def __init__(self, *, penalty: float = 0.03) -> None:
         self.penalty = penalty
 
-    def fit(self, region: Region) -> Self:
+    def check_parameters(self) -> None:
         if not (isinstance(self.penalty, int | float) and self.penalty >= 0):
             raise InputError(f"penalty must be a number from 0 up, not {self.penalty!r}.")
+
+    def fit(self, region: Region) -> Self:
+        self.check_parameters()
         self.layers_ = [layer for layer in region.layers if layer.nature != "level"]
         if not self.layers_:
             raise NotApplicable("additive needs a layer of amounts or shares. Add one.")

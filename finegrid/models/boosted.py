@@ -94,6 +94,11 @@ class Boosted(Model):
     def _check(self, region: Region) -> None:
         if not region.layers:
             raise NotApplicable("boosted needs at least one covariate. Add one, or use area.")
+        self.check_parameters()
+
+    def check_parameters(self) -> None:
+        if isinstance(self.start, str) and self.start != "flat":
+            make_model(self.start)
         require_count("rounds", self.rounds)
         require_count("max_depth", self.max_depth)
         if not 0 < self.learning_rate <= 1:

@@ -77,13 +77,18 @@ class CSFC(Corrected):
             )
         return sites
 
-    def obstacles(self, region: Region) -> dict[str, str]:
+    def check_parameters(self) -> None:
+        super().check_parameters()
         require_choice("ancillary", self.ancillary, ("corrections", "covariates"))
+        require_choice("features", self.features, ("grades", "densities"))
+        require_count("trees", self.trees)
+        self._candidate_levels()
+
+    def obstacles(self, region: Region) -> dict[str, str]:
         taken = ("buildings", "activity") if self.ancillary == "covariates" else ()
         return dict.fromkeys(taken, "its data enters as covariates") | super().obstacles(region)
 
     def fit_model(self, region: Region) -> RandomForest:
-        require_choice("features", self.features, ("grades", "densities"))
         candidates = self._candidate_levels()
         errors = np.full(len(candidates), np.nan)
         if len(candidates) > 1 and self.features == "grades":

@@ -49,8 +49,12 @@ class RandomForest(UnitRegression):
         self.response = response
         self.seed = seed
 
-    def tune(self, X: Floats, y: Floats, unit: Ints) -> None:
+    def check_parameters(self) -> None:
+        super().check_parameters()
         require_count("trees", self.trees)
+        self._settings(rows=1, features=1)
+
+    def tune(self, X: Floats, y: Floats, unit: Ints) -> None:
         settings = self._settings(*X.shape)
         errors = np.full(len(settings), np.nan)
         if len(settings) > 1:

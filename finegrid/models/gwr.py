@@ -47,6 +47,10 @@ class GWR(LocalModel):
         self.kernel = kernel
         self.adaptive = adaptive
 
+    def check_parameters(self) -> None:
+        bandwidth = 2 if self.bandwidth is None else self.bandwidth
+        Kernel(bandwidth=bandwidth, shape=self.kernel, adaptive=self.adaptive)
+
     def fit_surfaces(self, region: Region) -> float:
         self.kept_ = _distinct_terms(region)
         self.fits_, self.summary_ = {}, []
@@ -110,6 +114,10 @@ class MGWR(LocalModel):
         self.bandwidths = bandwidths
         self.kernel = kernel
         self.adaptive = adaptive
+
+    def check_parameters(self) -> None:
+        for bandwidth in [2] if self.bandwidths is None else self.bandwidths:
+            Kernel(bandwidth=bandwidth, shape=self.kernel, adaptive=self.adaptive)
 
     def fit_surfaces(self, region: Region) -> float:
         if len(region) > MOST_MGWR_UNITS:

@@ -36,8 +36,11 @@ class Pycnophylactic(Model):
     def __init__(self, *, rounds: int = 25) -> None:
         self.rounds = rounds
 
-    def fit(self, region: Region) -> Self:
+    def check_parameters(self) -> None:
         require_count("rounds", self.rounds)
+
+    def fit(self, region: Region) -> Self:
+        self.check_parameters()
         size, steps = region.grid.size, len(region.times)
         if size > MOST_CELLS or size * steps > MOST_VALUES:
             raise NotApplicable(

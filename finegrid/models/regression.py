@@ -47,9 +47,12 @@ class UnitRegression(Model):
         """(time steps, columns) that tell a pooled fit the time."""
         return region.times.positions[:, None]
 
-    def fit(self, region: Region) -> Self:
+    def check_parameters(self) -> None:
         require_choice("response", self.response, ("linear", "log"))
         require_choice("value of pooled", self.pooled, (False, True))
+
+    def fit(self, region: Region) -> Self:
+        self.check_parameters()
         self.features_ = self.features(region)
         self.layers_ = self.features_.layers
         self.step_ = nearest_observed_step(region)

@@ -62,7 +62,6 @@ class XGBoost(UnitRegression):
     def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Ensemble:
         import xgboost
 
-        self._check_parameters()
         units = np.random.default_rng(self.seed).permutation(np.unique(unit))
         aside = np.isin(unit, units[: max(round(STOPPING_SHARE * len(units)), 1)])
         fitted = ~aside if len(units) > 1 else aside
@@ -103,7 +102,8 @@ class XGBoost(UnitRegression):
             "early_stopping": pd.DataFrame(rounds[:1] if self.pooled else rounds),
         }
 
-    def _check_parameters(self) -> None:
+    def check_parameters(self) -> None:
+        super().check_parameters()
         for name in ("rounds", "patience", "max_depth", "min_child_weight"):
             require_count(name, getattr(self, name))
         for name in ("learning_rate", "subsample"):

@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import ValidationError
 
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
@@ -109,7 +108,7 @@ def test_bad_keys_and_values():
     with pytest.raises(InputError, match="Set `time`"):
         Activity(path=pings([6])).steps()
     for keys in ({"step": "7h"}, {"step": "0min"}, {"table": "a.csv"}, {"hours": [3, 25]}):
-        with pytest.raises(ValidationError):
+        with pytest.raises(InputError):
             Activity(path="a.gpkg", **keys)
 
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from finegrid.core.errors import InputError
 from finegrid.core.layers import Layer
@@ -106,7 +106,7 @@ def test_warnings_are_printed_when_logging_is_not_set_up(monkeypatch, capsys):
 @pytest.mark.parametrize("kind", KINDS.names())
 def test_every_key_is_described_and_a_wrong_one_refused(kind):
     assert all(field.description for field in KINDS[kind].model_fields.values())
-    with pytest.raises(ValidationError, match="Did you mean 'path'"):
+    with pytest.raises(InputError, match="Did you mean 'path'"):
         KINDS[kind](pth="a")
 
 
@@ -118,6 +118,7 @@ def entries(tmp_path_factory):
     codes = tif(folder / "codes.tif", rng.integers(0, 3, (27, 34), np.uint8), pixel=30)
     stack = tif(folder / "stack.tif", rng.random((2, 5, 6)), pixel=170, labels=["6", "7"])
     roads = lines(rng.uniform(0, 900, (6, 3, 2)), use=use[:6])
+    lights = tif(folder / "lights.tif", rng.random((5, 6)), pixel=170, labels=["2020"])
     everything = ["count", "density", "distance"]
     return {
         "activity": (points(xy, hour=[6, 7] * 20), {"time": "hour"}),
@@ -129,11 +130,13 @@ def entries(tmp_path_factory):
         "raster": (stack, {"nature": "amount"}),
         "polygons": (plots, {"attribute": "n"}),
         "mask": (plots, {}),
+        "nightlights": (lights, {"ceiling": 0.8}),
+        "points": (points(xy, n=rng.random(40)), {"value": "n", "statistic": "max"}),
     }
 
 
 @pytest.mark.parametrize("grid", [GRID, grid_in(4326, 0.001)], ids=["metres", "degrees"])
-@pytest.mark.parametrize("kind", KINDS.names())
+@pytest.mark.parametrize("kind", [kind for kind in KINDS.names() if kind != "imagery"])
 def test_windows_are_slices_of_the_whole(kind, grid, entries):
     path, keys = entries[kind]
     bound = bind(kind, path, Times((6, 7)), grid, **keys)

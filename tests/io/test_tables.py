@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from pydantic import ValidationError
 
 from finegrid.core.errors import InputError
 from finegrid.io.tables import TableOptions, read_table
@@ -200,5 +199,5 @@ def test_an_absent_file_gets_the_nearest_name(tmp_path):
 
 @pytest.mark.parametrize("keys", [{"timezone": "Helsinki"}, {"decimal": ",", "thousands": ","}])
 def test_impossible_options(keys):
-    with pytest.raises(ValidationError):
+    with pytest.raises(InputError):
         TableOptions(**keys)

@@ -63,11 +63,8 @@ def build_model(problem: Problem, support: Support, likelihood: str) -> pm.Model
             latent = pm.Deterministic("latent", mean + signal * space.scales)
         else:
             latent = _response(problem.y, free=likelihood == "poisson")
-            whitened = ((latent - mean) / space.scales).ravel()
-            process = pm.KroneckerNormal.dist(
-                mu=np.zeros(known.size), covs=[in_time, in_space], sigma=hyper.nugget_sd
-            )
-            pm.Potential("process", pm.logp(process, whitened))
+            whitened = (latent - mean) / space.scales
+            pm.Potential("process", _separable_logp(whitened, in_time, in_space, hyper.nugget_sd))
         step, site = np.nonzero(known)
         seen, noise = latent[step, site], hyper.nugget_sd * space.scales[site]
         expected = pt.exp(seen + support.baseline[site])
@@ -106,6 +103,13 @@ def _coefficients(problem: Problem, hyper: Hyper) -> Any:
     )
     sd = fixed + hyper.coefficient_sd * (steady - fixed) + hyper.drift_sd * (drifting - fixed)
     return pm.Deterministic("coefficients", pm.Normal("standardised", shape=problem.shape) * sd)
+
+
+def _separable_logp(values: Any, in_time: Any, in_space: Any, nugget_sd: Any) -> Any:
+    """Up to a constant, under the covariance `in_time kron in_space + nugget_sd^2 I`."""
+    (by_step, temporal), (by_site, spatial) = pt.linalg.eigh(in_time), pt.linalg.eigh(in_space)
+    variance = by_step[:, None] * by_site + nugget_sd**2
+    return -((temporal.T @ values @ spatial) ** 2 / variance + pt.log(variance)).sum() / 2
 
 
 def _response(y: Floats, free: bool) -> Any:

@@ -16,7 +16,7 @@ from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, NotApplicable, listing, require_choice
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
-from finegrid.models.base import Model, scale_to_totals
+from finegrid.models.base import Flag, Model, scale_to_totals
 from finegrid.models.corrections.steps import (
     BuildingConstraint,
     GaussianFilter,
@@ -80,7 +80,8 @@ class Corrected(Model):
         self.filter_units = filter_units
 
     def fit(self, region: Region) -> Self:
-        self._check_parameters(region)
+        self.check_parameters()
+        self._check_units(region)
         obstacles = self.obstacles(region)
         for name in self.corrections or ():
             if name in obstacles and name != "filter":
@@ -103,6 +104,17 @@ class Corrected(Model):
         rows += [(name, False, reason) for name, reason in self.skipped_.items()]
         table = pd.DataFrame(rows, columns=["correction", "applied", "reason"])
         return self.model_.tables() | {"corrections": table}
+
+    def summary(self) -> str:
+        made = ", then ".join(self.applied_)
+        sentences = [self.model_.summary(), made and f"The weights are corrected by {made}."]
+        sentences += [
+            f"There is no {name} correction: {why}." for name, why in self.skipped_.items()
+        ]
+        return " ".join(filter(None, sentences))
+
+    def flags(self) -> list[Flag]:
+        return self.model_.flags()
 
     def datasets(self) -> dict[str, "xr.DataTree"]:
         return self.model_.datasets()
@@ -138,13 +150,18 @@ class Corrected(Model):
                 window = region.times.within((self.hours[0], self.hours[1]))
                 if not window.any():
                     raise InputError(f"hours = {list(self.hours)} holds no time step. Widen it.")
+            elif self.hours is not None:
+                log.warning(
+                    "The model's `hours` has no effect, as the activity is one layer already. "
+                    "Set `hours` on that covariate."
+                )
             return RankTransposition.learn(weights, region, sites, activity, window)
         if self.filter_width / 2 >= (HALO + 1) * min(region.grid.cell_size):
             log.warning("The filter is cut off %d cells from its centre.", HALO)
         chosen = None if self.filter_units is None else tuple(map(str, self.filter_units))
         return GaussianFilter(weights, self.filter_width, chosen)
 
-    def _check_parameters(self, region: Region) -> None:
+    def check_parameters(self) -> None:
         for name in ("corrections", "hours", "filter_units"):
             if (value := getattr(self, name)) is not None and np.ndim(value) != 1:
                 raise InputError(f"{name} must be a list, not {value!r}.")
@@ -159,6 +176,8 @@ class Corrected(Model):
             and all(isinstance(hour, Real) and 0 <= float(hour) <= 24 for hour in self.hours)
         ):
             raise InputError(f"hours must be a first and a last hour, as [23, 2]: {self.hours!r}.")
+
+    def _check_units(self, region: Region) -> None:
         if self.filter_units is not None and (
             strangers := sorted(set(map(str, self.filter_units)) - set(region.survey.ids))
         ):

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats
+from finegrid.core.errors import require_choice
 from finegrid.core.region import Region
+from finegrid.models.gtwr.kernel import Kernel, require_amount
 from finegrid.models.gtwr.local import LocalModel
-from finegrid.models.gtwr.search import fit_gtwr
+from finegrid.models.gtwr.search import CRITERIA, fit_gtwr
 
 
 class GTWR(LocalModel):
@@ -61,6 +63,19 @@ class GTWR(LocalModel):
         self.pooling = pooling
         self.ridge = ridge
         self.seed = seed
+
+    def check_parameters(self) -> None:
+        require_choice("criterion", self.criterion, CRITERIA)
+        require_amount("pooling", self.pooling)
+        require_amount("ridge", self.ridge)
+        bandwidth = 2 if self.bandwidth is None else self.bandwidth
+        Kernel(
+            bandwidth=bandwidth,
+            time_scale=self.time_scale or 0,
+            shape=self.kernel,
+            adaptive=self.adaptive,
+            distance=self.distance,
+        )
 
     def fit_surfaces(self, region: Region) -> float:
         density, positions = region.density, region.times.positions

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from pydantic import ValidationError
 
 from finegrid import InputError
 from finegrid.core.times import STATIC
@@ -60,7 +59,7 @@ def test_paths_are_relative_to_the_study_and_names_are_left_alone(tmp_path):
     ]
     assert kind.model_dump(mode="json")["proxy"]["kind"] == "raster"
     assert Imagery(**keys | {"weights": "microsoft/resnet-50"}).weights == "microsoft/resnet-50"
-    with pytest.raises(ValidationError, match="either `proxy`"):
+    with pytest.raises(InputError, match="either `proxy`"):
         Imagery(path="a.tif")
 
 
