@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.path import Path
 
 from finegrid.core.arrays import Floats
+from finegrid.core.projection import local_crs
 from finegrid.report.overview import Overview
 from finegrid.report.style import INK, SEQUENTIAL, WIDTH, panels, short, styled, tick
 from finegrid.report.viewer import colour_limit
@@ -54,12 +55,13 @@ def pictures_figure(
 ) -> Figure:
     """Titled pictures of one overview on one colour scale. Without a `label` it has no bar."""
     norm = norm or PowerNorm(0.5, 0, colour_limit(np.array(list(pictures.values()))))
-    counts = np.nan_to_num(view.pieces(view.map.counts[:, 0]))
-    row, column = np.indices(view.shape).reshape(2, -1)
-    left, right, top, bottom = frame_around(np.column_stack([column, row]), counts.ravel())
+    counts = view.pieces(view.map.counts[:, 0])
+    inside = np.isfinite(counts)
+    left, right, top, bottom = frame_around(np.argwhere(inside)[:, ::-1], counts[inside])
     rows, width = view.shape
     left, right, top, bottom = np.clip([left, right, top, bottom], 0, [width, width, rows, rows])
-    figure, all_axes = map_panels(len(pictures), (bottom - top) / (right - left), columns)
+    tall = float(np.divide(*view.grid.cell_size))  # Cells in degrees are not square.
+    figure, all_axes = map_panels(len(pictures), tall * (bottom - top) / (right - left), columns)
     few = len(view.map.units) <= MOST_OUTLINES
     rings = shapely.get_rings(shapely.get_parts(view.outlines())) if few else []
     lines = [shapely.get_coordinates(ring) for ring in rings]
@@ -68,15 +70,17 @@ def pictures_figure(
         image = axes.imshow(picture, colours, norm, extent=extent, interpolation="nearest")
         borders = LineCollection(lines, colors=INK, linewidths=0.15, alpha=0.3, rasterized=True)
         axes.add_collection(borders, autolim=False)
-        axes.set(xlim=(left, right), ylim=(bottom, top))
+        axes.set(xlim=(left, right), ylim=(bottom, top), aspect=tall)
         axes.set_title(short(title, 110 // min(len(pictures), columns)))
+    if len(pictures) == 1:
+        figure.set_layout_engine("compressed")
     if label:
         colour_bar(figure, image, all_axes, label)
     return figure
 
 
 def colour_bar(figure: Figure, coloured: Any, all_axes: list[Axes], label: str) -> None:
-    bar = figure.colorbar(coloured, ax=all_axes, label=label, shrink=0.7, aspect=25, pad=0.02)
+    bar = figure.colorbar(coloured, ax=all_axes, label=label, shrink=0.7, aspect=32, pad=0.02)
     bar.set_ticks(coloured.norm.inverse(np.linspace(0, 1, 5)))
     bar.ax.yaxis.set_major_formatter(tick)
     bar.ax.spines["outline"].set_visible(False)
@@ -93,6 +97,8 @@ class UnitMap:
     """Polygons, ready to be coloured on any number of axes."""
 
     def __init__(self, polygons: Any) -> None:
+        if (crs := getattr(polygons, "crs", None)) and crs.is_geographic:
+            polygons = polygons.to_crs(local_crs(crs, tuple(polygons.total_bounds)))
         shapes = np.asarray(polygons)
         west, south, east, north = shapely.total_bounds(shapes)
         if len(shapes) > 200:
