@@ -17,6 +17,7 @@ from finegrid.core.arrays import Floats, Ints
 from finegrid.core.draws import SPLITS, Draws
 from finegrid.core.parallel import run_tasks
 from finegrid.core.scatter import Patch, log_gamma
+from finegrid.core.scratch import scratch
 
 QUANTILES = {"q05": 0.05, "q95": 0.95}
 # For a patch: the cells or zones that it feeds, how many pieces each takes, and their sums.
@@ -50,9 +51,9 @@ def cell_summaries(draws: Draws, exceed: Sequence[float] = ()) -> dict[str, Floa
     """`sd`, `q05`, `q95` and `exceed_X` as (time steps, rows, columns), NaN outside the units."""
     grid, cell = draws.map.grid, draws.map.overlap.cell
     names = ["sd", *QUANTILES, *(f"exceed_{threshold:.12g}" for threshold in exceed)]
-    pieces = np.zeros(grid.size, np.int32)
+    pieces = scratch(grid.size, np.int32)
     np.add.at(pieces, cell, np.int32(1))
-    out = np.full((len(names), len(draws.map.times), grid.size), np.nan, np.float32)
+    out = scratch((len(names), len(draws.map.times), grid.size), np.float32, np.nan)
 
     def sums(unit: int) -> Iterator[Sums]:
         for patch in draws.patches(unit):
@@ -124,23 +125,27 @@ class _Tally:
         overlap = draws.map.overlap
         # Going from north to south keeps the border short.
         units = units[np.argsort(overlap.cell[overlap.starts[units]], kind="stable")]
-        for results in run_tasks(partial(self._unit, sums), units, label="Drawing maps"):
-            for targets, parts, values in results:
+        draw = partial(self._unit, sums, self.parts, self.exceed)
+        for results in run_tasks(draw, units, label="Drawing maps", portable=True):
+            for done, found, targets, parts, values in results:
+                self.out[:, :, done] = found
                 self._collect(targets, parts, values)
 
+    @staticmethod
     def _unit(
-        self, sums: Callable[[int], Iterator[Sums]], unit: int
-    ) -> list[tuple[Ints, Ints, Floats]]:
-        """Finish the targets that one patch completes, and return the draws of the rest."""
-        shared = []
+        sums: Callable[[int], Iterator[Sums]], needed: Ints, exceed: Sequence[float], unit: int
+    ) -> list[tuple[Ints, Floats, Ints, Ints, Floats]]:
+        """Per patch: the targets that it completes and their statistics, and the rest's draws."""
+        results = []
         for targets, parts, steps in sums(unit):
-            done = parts == self.parts[targets]
-            rest = []
-            for step, values in enumerate(steps):
+            done = parts == needed[targets]
+            found, rest = [], []
+            for values in steps:
                 rest.append(values[~done])
-                self.out[:, step, targets[done]] = statistics(values, self.exceed)[:, done]
-            shared.append((targets[~done], parts[~done], np.stack(rest, axis=1)))
-        return shared
+                found.append(statistics(values, exceed)[:, done])
+            finished = targets[done], np.stack(found, axis=1)
+            results.append((*finished, targets[~done], parts[~done], np.stack(rest, axis=1)))
+        return results
 
     def _collect(self, targets: Ints, parts: Ints, values: Floats) -> None:
         finished = {}

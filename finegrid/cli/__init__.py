@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from finegrid.cli import zones
+from finegrid.cli import recipes, zones
 from finegrid.cli.terminal import say, session, show
 from finegrid.core.errors import InputError
 
@@ -23,13 +23,16 @@ Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Write into a folder that holds other work.")
 ]
 Workers = Annotated[int | None, typer.Option(min=1, help="Cores to use. Default: all.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at this address.")
+]
 SCORES = ["model", "covariates", "r2", "rmse", "mae", "status"]
 
 
 @app.command()
 def demo(
     study: Annotated[
-        str, typer.Option(metavar="NAME", help="hourly, landuse or electricity.")
+        str, typer.Option(metavar="NAME", help="hourly, csfc, landuse or electricity.")
     ] = "hourly",
     out: Out = Path("finegrid-demo"),
     overwrite: Overwrite = False,
@@ -100,6 +103,7 @@ def compare(
     models: Annotated[str, typer.Option(help="Model names, separated by commas.")] = "",
     overwrite: Overwrite = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Cross-validate models under covariate sets."""
     from finegrid.evaluation.resuming import resumable
@@ -107,7 +111,7 @@ def compare(
     from finegrid.experiments.study import load_study
     from finegrid.io.folders import require_free
 
-    with session(workers), resumable():
+    with session(workers, scheduler), resumable():
         settings = load_study(study)
         require_free(out, "compare", settings.name, overwrite=overwrite)
         run = compare(settings, models.replace(",", " ").split())
@@ -133,13 +137,14 @@ def map_(
     ] = False,
     overwrite: Overwrite = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Fit on all units and map, keeping every total."""
     from finegrid.experiments.mapping import make_map
     from finegrid.experiments.study import load_study
     from finegrid.io.folders import require_free
 
-    with session(workers):
+    with session(workers, scheduler):
         settings = load_study(study)
         require_free(out, "map", settings.name, overwrite=overwrite)
         constrained = False if unconstrained else None
@@ -150,6 +155,7 @@ def map_(
 
 app.command()(zones.aggregate)
 app.command()(zones.score)
+app.add_typer(recipes.app, name="recipe")
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from finegrid.core.errors import listing
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import Overlap
 from finegrid.core.region import Region
+from finegrid.core.scratch import scratch
 
 log = logging.getLogger(__name__)
 Level = Literal["unit", "parent"]
@@ -44,21 +46,23 @@ def allocate(
 def predict_pieces(region: Region, density: Callable[[Cells], Floats]) -> tuple[Overlap, Floats]:
     """The region's pieces, and a density integrated over each, as (pieces, time steps)."""
     starts = np.append(0, np.cumsum(region.pieces))
-    cell, area = np.empty(starts[-1], np.int32), np.empty(starts[-1])
-    counts = np.empty((starts[-1], len(region.times)))
+    cell, area = scratch(starts[-1], np.int32), scratch(starts[-1])
+    counts = scratch((starts[-1], len(region.times)))
 
     def predict(cells: Cells) -> tuple[Ints, Ints, Floats, Floats]:
         values = density(cells)
         if not (values.min() >= 0 and np.isfinite(values.max())):
             raise ValueError("A model predicted a negative or non-finite density.")
-        return cells.unit, cells.cell, cells.area, values
+        return cells.unit, cells.cell, cells.area, values * cells.area[:, None]
 
     cursor = starts[:-1].copy()
     for unit, cells, areas, values in region.map_blocks(predict, label="Predicting cells"):
-        sizes = np.bincount(unit, minlength=len(region))
-        at = (cursor - (np.cumsum(sizes) - sizes))[unit] + np.arange(len(unit))
-        cell[at], area[at], counts[at] = cells, areas, values * areas[:, None]
-        cursor += sizes
+        edges = np.flatnonzero(np.diff(unit, prepend=-1, append=-1)).tolist()
+        for start, stop in pairwise(edges):
+            rows, first = slice(start, stop), cursor[unit[start]]
+            at = slice(first, first + stop - start)
+            cell[at], area[at], counts[at] = cells[rows], areas[rows], values[rows]
+            cursor[unit[start]] = at.stop
     return Overlap(region.grid, starts, cell, area), counts
 
 

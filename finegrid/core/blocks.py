@@ -16,6 +16,7 @@ from finegrid.core.errors import InputError, NotApplicable, listing
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, LayerSource
 from finegrid.core.overlap import cell_shares
+from finegrid.core.parallel import Shared
 
 # A block sees this many cells beyond its own units, and no filter reaches further. Results
 # are therefore the same however a study is cut into blocks.
@@ -24,7 +25,7 @@ Box = tuple[int, int, int, int]
 
 
 @dataclass(eq=False)
-class Block:
+class Block(Shared):
     """Pieces in unit order, with (time steps or 1, pieces) values per layer, amounts per km2.
 
     Pieces that are not `own` belong to other blocks, and are here as neighbours.
@@ -99,9 +100,9 @@ class BlockPlan:
         """The block, and those of its units that lie wholly under the mask."""
         window = self.grid.window(*self.window)
         shares = cell_shares(self.polygons, window)
-        slot = shares.indices
+        slot = shares.indices.astype(np.intp)
         unit = np.repeat(self.nearby.astype(np.int32), np.diff(shares.indptr))
-        row, column = np.divmod(slot, window.shape[1])
+        row, column = np.divmod(shares.indices, window.shape[1])
         row, column = row + self.window[0], column + self.window[1]
         cell_area = self.grid.cell_areas()[row, 0]
         area = shares.data * cell_area

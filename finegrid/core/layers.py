@@ -8,6 +8,7 @@ import numpy as np
 
 from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
+from finegrid.core.parallel import Shared
 
 Nature = Literal["amount", "share", "level"]
 Role = Literal["poi", "poi_density", "footprint", "floor_area", "activity", "distance", "mask"]
@@ -48,7 +49,7 @@ LayerSource = Callable[[Grid], Mapping[Layer, Floats]]
 
 
 @dataclass(frozen=True, eq=False)
-class ArrayLayers:
+class ArrayLayers(Shared):
     """A layer source for arrays that already lie on the study's grid."""
 
     grid: Grid

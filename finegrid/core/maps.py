@@ -10,6 +10,7 @@ from finegrid.core.arrays import Floats
 from finegrid.core.errors import require_choice
 from finegrid.core.grid import Grid
 from finegrid.core.overlap import Overlap
+from finegrid.core.scratch import scratch, stretches
 from finegrid.core.times import Times
 from finegrid.core.units import Units
 
@@ -52,14 +53,18 @@ class CountMap:
 
     def rasterise(self, values: Floats) -> Floats:
         """Sum one value per piece over each cell."""
-        raster = np.full(self.grid.size, np.nan)
-        raster[self.overlap.cell] = 0
-        np.add.at(raster, self.overlap.cell, values)
+        raster = scratch(self.grid.size, fill=np.nan)
+        for part in stretches(len(self.overlap)):
+            raster[self.overlap.cell[part]] = 0
+        for part in stretches(len(self.overlap)):
+            np.add.at(raster, self.overlap.cell[part], values[part])
         return raster.reshape(self.grid.shape)
 
     def to_xarray(self) -> "xr.DataArray":
         """Counts per cell as (y, x), or (time, y, x), with the CRS that rioxarray reads."""
-        rasters = np.array([self.raster(step) for step in range(len(self.times))])
+        rasters = scratch((len(self.times), *self.grid.shape))
+        for step, raster in enumerate(rasters):
+            raster[:] = self.raster(step)
         return labelled(rasters, self.grid, self.times, "count")
 
 

@@ -151,12 +151,15 @@ class Region:
             yield from self._chunks(index)
 
     def map_blocks(self, function: Callable[[Cells], T], label: str | None = None) -> Iterator[T]:
-        """Apply a function to each of `blocks`, in parallel, and yield the results in order."""
+        """Apply a function to each of `blocks`, in parallel, and yield the results in order.
+
+        The function may run on a cluster, so it returns what it finds and changes nothing.
+        """
         if isinstance(self.survey.blocks[0], Block):
-            yield from run_tasks(function, list(self.blocks()), label=label)
+            yield from run_tasks(function, self.blocks(), label=label, portable=True)
             return
         apply = partial(self._apply, function)
-        for results in run_tasks(apply, self._block_numbers(), label=label):
+        for results in run_tasks(apply, self._block_numbers(), label=label, portable=True):
             yield from results
 
     def integrate(self, density: Callable[[Cells], Floats]) -> Floats:

@@ -39,7 +39,9 @@ class Survey:
     def from_plans(cls, plans: Sequence[BlockPlan], ids: Labels) -> Self:
         kept = plans[0].build() if len(plans) == 1 else None
         parts = (
-            [_Tally.of(*kept)] if kept else run_tasks(_tally, plans, label="Building covariates")
+            [_Tally.of(*kept)]
+            if kept
+            else run_tasks(_tally, plans, label="Building covariates", portable=True)
         )
         total = None
         for part in parts:
@@ -87,7 +89,8 @@ class Survey:
                         self.load(index), layers, quota, self.pieces, self.area, self.statistics
                     )
 
-                block = join_samples(list(run_tasks(draw, range(len(self.blocks)))), self.area)
+                parts = run_tasks(draw, range(len(self.blocks)), portable=True)
+                block = join_samples(list(parts), self.area)
                 pieces = np.bincount(block.unit, minlength=len(self.ids))
                 self.samples[key] = replace(self, blocks=[block], pieces=pieces, samples={})
             return self.samples[key]

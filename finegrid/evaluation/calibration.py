@@ -12,6 +12,7 @@ from finegrid.core.folds import Fold, random_folds
 from finegrid.core.maps import CountMap
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
+from finegrid.core.scratch import scratch
 from finegrid.models.base import Model, Probabilistic
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,8 @@ def held_out_counts(fitted: Model, region: Region, *, seed: int = 0) -> Floats:
         return region.subset(fold.test).integrate(model.predict)
 
     folds = random_folds(len(region), min(FOLDS, len(region)), seed=seed) if len(region) > 1 else []
-    for fold, counts in zip(folds, run_tasks(predict, folds, label="Holding out"), strict=True):
+    results = run_tasks(predict, folds, label="Holding out", portable=True)
+    for fold, counts in zip(folds, results, strict=True):
         predicted[fold.test] = counts
     if (units := np.isfinite(predicted).any(axis=1).sum()) < FEW_UNITS:
         log.warning(
@@ -58,7 +60,7 @@ def posterior_surfaces(
 
     They are taken over all time steps together, and each piece's factors average 1.
     """
-    factors = np.empty((len(counts.overlap), surfaces), np.float16)
+    factors = scratch((len(counts.overlap), surfaces), np.float16)
     size = max(SAMPLE_VALUES // len(region.times), 1)
 
     def sample(cells: Cells) -> tuple[Ints, Floats]:

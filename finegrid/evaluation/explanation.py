@@ -51,7 +51,7 @@ def importance(
     if not region.layers:
         raise NotApplicable("There are no covariates to rank.")
     split = random_folds(len(region), min(folds, len(region)), seed=seed)
-    fits = run_tasks(lambda fold: clone(model).fit(region.subset(fold.train)), split)
+    fits = run_tasks(lambda fold: clone(model).fit(region.subset(fold.train)), split, portable=True)
     fitted = list(zip(fits, split, strict=True))
     sample = _Sample.for_models(region, [fit for fit, _ in fitted])
     scored = np.sort(np.random.default_rng(seed).permutation(len(region))[:MOST_UNITS])

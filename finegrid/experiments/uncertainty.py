@@ -120,7 +120,7 @@ def coefficient_sections(
         return clone(models[name]).fit(region.select(selection.layers(region)[0])).draws()
 
     def section() -> Section:
-        tables = run_tasks(posterior, shown, label=f"Fitting {name} to all units")
+        tables = run_tasks(posterior, shown, label=f"Fitting {name} to all units", portable=True)
         named = {labels[each.name]: table for each, table in zip(shown, tables, strict=True)}
         return coefficients_section(name, named)
 

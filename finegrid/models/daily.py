@@ -39,7 +39,7 @@ class Daily(Model):
         def fit_day(steps: slice) -> Model:
             return clone(self.model).fit(region_during(region, steps).observed())
 
-        self.models_: list[Any] = list(run_tasks(fit_day, self.days_.values()))
+        self.models_: list[Any] = list(run_tasks(fit_day, self.days_.values(), portable=True))
         return self
 
     def predict(self, cells: Cells) -> Floats:

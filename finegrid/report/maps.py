@@ -45,7 +45,7 @@ def selections_figure(maps: Iterable[tuple[str, CountMap]], step: int = 0) -> Fi
     for title, counts in maps:
         view = Overview.of(counts, FIGURE_PIXELS)
         pictures[title] = view.pieces(counts.counts[:, step])
-    return pictures_figure(view, pictures, "Count per cell")
+    return pictures_figure(view, pictures, "Count per cell", columns=3 + (len(pictures) > 6))
 
 
 def map_section(
@@ -96,8 +96,8 @@ def flag_figure(counts: CountMap, flagged: Bools) -> Figure:
 
 def flag_section(counts: CountMap, flag: Flag, flagged: Bools) -> Section:
     pieces = flagged[counts.overlap.cell]
-    area = ratio(counts.overlap.area[pieces].sum(), counts.overlap.area.sum())
-    held = ratio(counts.counts[pieces].sum(), counts.counts.sum())
+    area = ratio(counts.overlap.area.sum(where=pieces), counts.overlap.area.sum())
+    held = ratio(counts.counts.sum(where=pieces[:, None]), counts.counts.sum())
     finding = (
         f"Cells that {flag.meaning} make up {percent(float(area))} of the area, and hold "
         f"{percent(float(held))} of the mapped count."

@@ -11,6 +11,7 @@ import shapely
 from finegrid.core.arrays import Floats, Ints, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
+from finegrid.core.scratch import scratch
 
 CHUNK = 2**22
 LONGEST_SIDE = 4096
@@ -63,7 +64,7 @@ class Overview:
     @cached_property
     def _pixel(self) -> Ints:
         cell = self.map.overlap.cell
-        pixel = np.empty(len(cell), np.int32)
+        pixel = scratch(len(cell), np.int32)
         for start in range(0, len(cell), CHUNK):
             row, column = np.divmod(cell[start : start + CHUNK], self.grid.shape[1])
             pixel[start : start + CHUNK] = (

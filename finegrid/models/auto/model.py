@@ -60,7 +60,7 @@ class Auto(Model):
         else:
             self._choose_unseen(candidates, sample)
         chosen = [clone(candidates[name]) for name in self.weights_]
-        fitted = run_tasks(partial(_fit, sample), chosen)
+        fitted = run_tasks(partial(_fit, sample), chosen, portable=True)
         self.members_ = dict(zip(self.weights_, fitted, strict=True))
 
         density = self._stacked(cells)
@@ -111,7 +111,8 @@ class Auto(Model):
         cells, folds = sample.cells(), random_folds(len(sample), FOLDS, seed=self.seed)
         held_out = {name: np.empty((len(cells), len(sample.times)), "f4") for name in candidates}
         jobs = list(product(candidates, folds))
-        results = run_tasks(partial(_held_out, sample), [(candidates[n], f) for n, f in jobs])
+        tasks = [(candidates[name], fold) for name, fold in jobs]
+        results = run_tasks(partial(_held_out, sample), tasks, portable=True)
         for (name, fold), density in zip(jobs, results, strict=True):
             if density is None:
                 held_out.pop(name, None)

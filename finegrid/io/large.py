@@ -1,0 +1,76 @@
+"""Writing maps that are too large to be put together in memory."""
+
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import RasterioError
+from rasterio.windows import Window
+
+from finegrid.core.arrays import Floats
+from finegrid.core.grid import Grid
+from finegrid.core.maps import labelled
+from finegrid.core.times import Times
+
+log = logging.getLogger(__name__)
+# Left alone, GDAL keeps tiles until they fill a twentieth of the machine's memory.
+GDAL_CACHE_BYTES = 2**28
+STRIP_ROWS = 512
+ZARR_SIDE = 1024
+
+
+def write_band(raster: Any, number: int, values: Floats) -> int:
+    """Write one band of an open raster strip by strip, and count the values that are not NaN."""
+    filled = 0
+    for top in range(0, len(values), STRIP_ROWS):
+        strip = values[top : top + STRIP_ROWS].astype(raster.dtypes[0])
+        raster.write(strip, number, window=Window(0, top, *strip.shape[::-1]))
+        filled += _filled(strip)
+    return filled
+
+
+def encode_on_disk(path: Path, encode: Callable[[str, str], int]) -> None:
+    """Have `encode` write a draft and from it `path`, and check that none of its values is lost."""
+    fault = f"{path} could not be written whole. Check that its disk has room."
+    with (
+        tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder,
+        rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),
+    ):
+        try:
+            expected = encode(str(Path(folder, "draft.tif")), str(path))
+            with rasterio.open(path, num_threads="all_cpus") as raster:
+                found = sum(_filled(raster.read(window=at)) for _, at in raster.block_windows())
+        except (RasterioError, CPLE_BaseError, SystemError) as error:
+            raise OSError(fault) from error
+    if found != expected:
+        raise OSError(fault)
+
+
+def write_zarr(
+    path: Path, grid: Grid, times: Times, band: Callable[[int], Floats], dtype: str = "float32"
+) -> None:
+    """Write counts per cell and time step as a CF Zarr store, one step at a time."""
+    import dask.array
+    import zarr
+
+    chunks = 1, ZARR_SIDE, ZARR_SIDE
+    layout: Any = dask.array.empty((len(times), *grid.shape), dtype=dtype, chunks=chunks)
+    counts = labelled(layout, grid, times, "count").assign_attrs(long_name="count per cell")
+    dataset = counts.to_dataset().assign_attrs(Conventions="CF-1.8")
+    # Version 2 is the one that GDAL, and so a GIS, reads in full.
+    dataset.to_zarr(path, mode="w-", compute=False, zarr_format=2)
+    stored = zarr.open_array(path / "count", mode="r+")
+    for step in range(len(times)):
+        values = band(step)
+        for top in range(0, len(values), ZARR_SIDE):
+            stored[step, top : top + ZARR_SIDE] = values[top : top + ZARR_SIDE].astype(dtype)
+    log.info("The map is too large for NetCDF, so its time series is in %s.", path.name)
+
+
+def _filled(values: Floats) -> int:
+    return values.size - int(np.count_nonzero(np.isnan(values)))
