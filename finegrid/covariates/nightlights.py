@@ -19,7 +19,7 @@ from finegrid.covariates.categories import Several
 from finegrid.covariates.site import Site
 from finegrid.io.bands import Band, Window
 from finegrid.io.options import RasterOptions
-from finegrid.io.rasters import Raster
+from finegrid.io.rasters import Raster, open_raster
 from finegrid.io.sources import Source
 from finegrid.io.vectors import read_features
 from finegrid.parcels.tiles import window_under
@@ -107,11 +107,11 @@ class NightLights(Covariate, RasterOptions):
         """The composites, and the one that each time step takes if they change with time."""
         radiance = site.open_raster(self.path, self)
         site.worth_caching = True
-        same_crs = RasterOptions(crs=self.crs)
-        cloudfree, mask = (
-            None if source is None else replace(site, facts={}).open_raster(source, same_crs)
-            for source in (self.cloudfree, self.mask)
-        )
+        cloudfree = mask = None
+        if self.mask is not None:
+            mask = replace(site, facts={}).open_raster(self.mask, RasterOptions())
+        if self.cloudfree is not None:
+            cloudfree = open_raster(self.cloudfree, options=RasterOptions(crs=self.crs))
         months = _months(radiance)
         counted = _months(cloudfree).get_indexer(months) if cloudfree else np.arange(len(months))
         spans, step = self._spans(site)

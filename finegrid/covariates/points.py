@@ -73,11 +73,11 @@ class PointValues(Categorised, Timing):
                 statistic="max" if self.statistic == "max" else "mean",
                 timed=data.timed,
             )
-            rasters = np.empty((len(steps), *window.shape), np.float32)
-            for raster, rows in zip(rasters, steps, strict=True):
+            cells = np.empty((len(steps), window.size), np.float32)
+            for step, rows in enumerate(steps):
                 inside = rows[cell[rows] >= 0]
-                raster.flat = self._combined(cell[inside], data.values[inside], window.size, empty)
-            layers[layer] = rasters if data.timed else rasters[0]
+                cells[step] = self._combined(cell[inside], data.values[inside], window.size, empty)
+            layers[layer] = cells.reshape((-1,) * data.timed + window.shape)
         return layers
 
     def _steps(self, features: Features, site: Site) -> tuple[list[Ints], bool]:

@@ -1,4 +1,4 @@
-"""Classes of a proxy, from a Gaussian mixture."""
+"""Classes of a proxy from a Gaussian mixture, and the areas on which they are checked."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,14 @@ from sklearn.mixture import GaussianMixture
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.errors import InputError
+from finegrid.core.folds import spatial_folds
 
 NUMBERS = range(2, 10)
 SILHOUETTE_SAMPLE = 2000
 # Setting a few outliers apart has the best silhouette of all, and leaves nothing to learn.
 LEAST_SHARE = 0.02
+# A fifth of the squares of a board with this many along its longer side is held out.
+BOARD, FOLDS = 6, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,3 +52,12 @@ def proxy_classes(values: Floats, number: int | None = None, *, seed: int = 0) -
             "remove its outliers, or change `classes`."
         )
     return Classes(labels[max(labels, key=silhouettes.__getitem__)], silhouettes)
+
+
+def held_out_areas(xy: Floats, labels: Ints, *, seed: int = 0) -> Ints:
+    """The rows in whole squares: of the spatial folds, the one whose classes are most typical."""
+    side = 1.001 * np.ptp(xy, axis=0).max() / BOARD
+    tests = [fold.test for fold in spatial_folds(xy, FOLDS, block_size=side, seed=seed)]
+    shares = np.array([np.bincount(labels[rows], minlength=labels.max() + 1) for rows in tests])
+    excess = shares / shares.sum(axis=1, keepdims=True) - np.bincount(labels) / len(labels)
+    return tests[np.abs(excess).sum(axis=1).argmin()]

@@ -14,17 +14,17 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+from scipy.ndimage import zoom
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.errors import InputError, listing
-from finegrid.core.folds import spatial_folds
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.parallel import run_tasks
 from finegrid.covariates import imagery
 from finegrid.covariates.base import BoundCovariate, Covariate, Layers
 from finegrid.covariates.identity import digest, identity
-from finegrid.covariates.imagery.classes import proxy_classes
+from finegrid.covariates.imagery.classes import held_out_areas, proxy_classes
 from finegrid.covariates.imagery.tiles import Tiler, squares
 from finegrid.covariates.registry import AnyCovariate
 from finegrid.covariates.shapes import Areas
@@ -40,8 +40,6 @@ if TYPE_CHECKING:
 WEIGHT_FILES = (".safetensors", ".pth", ".pt", ".bin", ".tar", ".ckpt")
 # The trunk's output for the tiles that are learned from stays in memory: 64 or 128 kB each.
 FEWEST_TILES, MOST_TILES, MANY_TILES = 50, 4000, 100_000
-# A fifth of the squares of a board with this many along its longer side is held out.
-BOARD, FOLDS = 6, 5
 
 
 def _name_or_file(weights: str | Path, info: ValidationInfo) -> str | Path:
@@ -167,9 +165,7 @@ class Imagery(Covariate, RasterOptions):
 
         image, cell, tiles, values = self._examples(site, tilers, cells)
         classes = proxy_classes(values, self.classes, seed=self.seed)
-        xy = site.grid.xy(cell)
-        side = 1.001 * np.ptp(xy, axis=0).max() / BOARD
-        held_out = spatial_folds(xy, FOLDS, block_size=side, seed=self.seed)[0].test
+        held_out = held_out_areas(site.grid.xy(cell), classes.labels, seed=self.seed)
         backbone, cache = Backbone(self.weights), Cache.default()
         settings = {key: getattr(self, key) for key in ("size", "epochs", "components", "seed")}
         inputs = fingerprint([tiles, values, classes.labels, held_out])
@@ -193,12 +189,10 @@ class Imagery(Covariate, RasterOptions):
         self, site: Site, tilers: dict[Any, Tiler], cells: Ints
     ) -> tuple[Ints, Ints, Floats, Floats]:
         """The image, the cell, the tile and the proxy's value of each example."""
-        from scipy.ndimage import zoom
-
         rng, parts = np.random.default_rng(self.seed), []
         proxy, side = self._proxy(site), max(tiler.side for tiler in tilers.values())
+        steps = _years(site)
         for index, (year, tiler) in enumerate(tilers.items()):
-            steps = _years(site)
             values = proxy.mean(axis=0)
             if year is not None and steps is not None and len(proxy) > 1:
                 distance = np.abs(steps - year)
@@ -222,9 +216,8 @@ class Imagery(Covariate, RasterOptions):
     def _proxy(self, site: Site) -> Floats:
         """(time steps or 1, cells), with amounts per km2."""
         assert self.proxy is not None
-        layers = BoundCovariate(self.proxy, replace(site, name=f"{site.name}.proxy", facts={}))(
-            site.grid
-        )
+        own = replace(site, name=f"{site.name}.proxy", facts={})
+        layers = BoundCovariate(self.proxy, own)(site.grid)
         if len(layers) > 1:
             raise InputError(
                 f"The proxy of {site.name!r} gives the layers "

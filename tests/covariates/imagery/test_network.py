@@ -146,7 +146,7 @@ def test_muenster_beats_the_commonest_class_on_held_out_areas(data):
     study = Study(
         units={"path": units, "id": "id", "count": "count"},
         grid={"resolution": 150},
-        covariates={"image": {"kind": "imagery", "size": 64, "epochs": 5, "classes": 3} | image},
+        covariates={"image": {"kind": "imagery", "size": 64, "epochs": 5} | image},
     )
     assert len(study.region().layers) == 25
     record = study.bound[2]["image"].read().extractor.record

@@ -1,0 +1,1 @@
+"""The recipe of the electricity paper, and its inputs for the simulated city."""

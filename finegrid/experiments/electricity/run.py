@@ -1,0 +1,132 @@
+"""`finegrid electricity`: one forest over all years, compared, mapped and explained."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from finegrid.core.errors import InputError
+from finegrid.experiments.comparing import CompareRun, compare
+from finegrid.experiments.electricity.outside import Outside
+from finegrid.experiments.electricity.statistics import correlation_tests, errors_by_year
+from finegrid.experiments.imagery import image_covariates
+from finegrid.experiments.mapping import MapRun, make_map
+from finegrid.experiments.reporting import all_notes, noting
+from finegrid.experiments.study import Study, load_study
+from finegrid.io.folders import staged_folder
+from finegrid.io.rasters import RasterSource
+from finegrid.report.electricity import (
+    DERIVED,
+    accuracy_section,
+    correlations_section,
+    image_effect_section,
+    outside_figure,
+    outside_section,
+)
+from finegrid.report.page import Page, Section
+
+# The paper's number of trees, and a grid that holds its choice of 2 and 2.
+FOREST = {
+    "pooled": True,
+    "trees": 289,
+    "grid": {"max_features": [2, 1 / 3, 2 / 3], "min_samples_leaf": [2, 5]},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class ElectricityRun:
+    """A comparison with each covariate set left out in turn, and the forest's map."""
+
+    compared: CompareRun = field(repr=False)
+    mapped: MapRun = field(repr=False)
+    outside: Outside | None = field(repr=False)
+    manifest: dict[str, Any]
+
+    @cached_property
+    def held_out(self) -> pd.DataFrame:
+        """The forest's predictions from all covariates, before any is scaled to its unit."""
+        table, everything = self.compared.predictions, self.compared.selections[-1].name
+        return table[(table["model"] == "rf") & (table["covariates"] == everything)]
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        """R2, RMSE, MAE and RSD of the held-out units, by year."""
+        return errors_by_year(self.held_out)
+
+    @property
+    def correlations(self) -> pd.DataFrame:
+        return correlation_tests(self.compared.region)
+
+    @property
+    def image_effect(self) -> pd.DataFrame:
+        """The forest's scores with all covariates, and without each set of image features."""
+        scores, sets = self.compared.scores, self.compared.region.sets
+        images = {each.covariate.set or each.name for each in image_covariates(self.compared.study)}
+        labels = {" + ".join(each for each in sets if each != x): f"without {x}" for x in images}
+        labels[self.compared.selections[-1].name] = "all"
+        rows = scores[(scores["model"] == "rf") & scores["covariates"].isin(labels)]
+        return rows[["covariates", "r2", "rmse", "mae"]].replace({"covariates": labels})
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
+        """Write the run folder."""
+        with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
+            self.write(folder)
+        return Path(out)
+
+    def write(self, folder: Path) -> None:
+        with noting(self.manifest):
+            self.compared.write(folder)
+            self.mapped.write(folder)
+        self.report().write(folder)
+
+    def report(self) -> Page:
+        with noting(self.manifest):
+            sections = self._sections()
+        page = self.compared.report([], self.manifest)
+        return Page(page.title, [*sections, *page.sections], self.manifest, page.facts)
+
+    def _sections(self) -> list[Section]:
+        sections = [Section("Response", findings=[DERIVED])] if self.compared.study.rates else []
+        sections.append(accuracy_section(self.errors, self.held_out))
+        if other := self.outside:
+            table = other.beside(self.errors)
+            figure = outside_figure(self.mapped.map, other.name, other.step, other.cells)
+            sections.append(outside_section(other.name, table, figure))
+        sections += [image_effect_section(self.image_effect), *self.mapped.sections()]
+        return [*sections, correlations_section(self.correlations)]
+
+
+def study_electricity(
+    study: str | Path | Study, *, outside: "RasterSource | None" = None, year: int | None = None
+) -> ElectricityRun:
+    """Run the recipe. What the study sets under [compare] and [models.rf] overrides its choices.
+
+    `outside` is a raster of counts per cell to compare with. Its bands are named by year, or else
+    `year` says which one it shows.
+    """
+    study = load_study(study)
+    if not study.covariates:
+        raise InputError(f"{study.name!r} has no covariates. Add some, such as night lights.")
+    if study.compare.protocol != "held_out":
+        raise InputError("This recipe scores held-out units. Leave `protocol` out of [compare].")
+    if year is not None and outside is None:
+        raise InputError("--year is the year of an outside raster. Give that with --outside.")
+    chosen = {"models": ["rf", "area"], "ablation": "leave_one_out"}
+    chosen |= study.compare.model_dump(exclude_unset=True)
+    study = study.replace(
+        models={"rf": FOREST | study.models.get("rf", {})},
+        compare=chosen | {"models": list(dict.fromkeys(["rf", *chosen["models"]]))},
+        report={"explain": study.report.explain or ["rf"]},
+    )
+    units, grid, _ = study.bound
+    other = None if outside is None else Outside.of(outside, units, grid, year)
+    compared = compare(study)
+    forest = compared.scores[compared.scores["model"] == "rf"].iloc[-1]
+    if forest["status"] != "ok":
+        raise InputError(f"The forest cannot be scored on {study.name!r}. {forest['reason']}")
+    mapped = make_map(study, "rf")
+    record = compared.manifest | mapped.manifest | {"command": "electricity"}
+    record["notes"] = all_notes(compared.manifest, mapped.manifest)
+    return ElectricityRun(compared, mapped, other, record)

@@ -1,0 +1,141 @@
+"""The sections that the electricity recipe adds to a report."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from finegrid.core.arrays import Floats, ratio
+from finegrid.core.maps import CountMap
+from finegrid.report.cartography import FIGURE_PIXELS, pictures_figure
+from finegrid.report.overview import Overview
+from finegrid.report.page import Chart, Section, Table
+from finegrid.report.style import COLOURS, MUTED, panels, short, styled, tick
+from finegrid.report.words import counted, joined, number
+
+MOST_BARS, MOST_TICKS, SIGNIFICANCE = 30, 8, 0.05
+DERIVED = (
+    "The response is derived, not metered: it is population times one rate per year. Within a "
+    "year this is a map of people, and a population grid made from the same census flatters "
+    "the scores."
+)
+
+
+@styled
+def accuracy_figure(errors: pd.DataFrame, held_out: pd.DataFrame) -> Figure:
+    """Held-out predictions against the counts, and their R2 by year."""
+    figure, (left, right) = panels(2, height=3.4)
+    left.plot(held_out["observed"], held_out["predicted"], "o", ms=3, alpha=0.45, rasterized=True)
+    left.axline((0, 0), slope=1, color=MUTED, linewidth=0.8)
+    left.set(title="Units, all years", xlabel="Count", ylabel="Predicted when held out")
+    left.locator_params(nbins=4)
+    left.xaxis.set_major_formatter(tick)
+    left.yaxis.set_major_formatter(tick)
+    years = errors.iloc[:-1] if len(errors) > 1 else errors
+    right.bar(range(len(years)), years["r2"], 0.6, color=COLOURS[5])
+    every = len(years) // MOST_TICKS + 1
+    right.set_xticks(range(0, len(years), every), years["time"][::every])
+    right.set(title="R² by year")
+    right.set_ylim(top=1)
+    right.grid(False, axis="x")
+    return figure
+
+
+@styled
+def correlation_tests_figure(tests: pd.DataFrame) -> Figure:
+    """The strongest correlations with the density, darker where they are significant."""
+    rows = tests.loc[tests["r"].abs().fillna(0).nlargest(MOST_BARS).index]
+    figure, [axes] = panels(height=0.9 + 0.18 * len(rows))
+    colours = np.where(rows["p_value"] <= SIGNIFICANCE, COLOURS[0], "#cbd2d9")
+    axes.barh(range(len(rows)), rows["r"], 0.65, color=colours)
+    axes.set_yticks(range(len(rows)), [short(name) for name in rows["layer"]])
+    axes.set(xlabel="Pearson's r", xlim=(-1, 1), ylim=(len(rows) - 0.4, -0.6))
+    axes.axvline(0, color=MUTED, linewidth=0.8)
+    axes.grid(False, axis="y")
+    return figure
+
+
+def outside_figure(counts: CountMap, name: str, step: int, cells: Floats) -> Figure:
+    """The map beside another raster of its grid, both cut to the units."""
+    view, overlap = Overview.of(counts, FIGURE_PIXELS), counts.overlap
+    area = counts.rasterise(overlap.area)
+    theirs = ratio(np.nan_to_num(cells), np.maximum(area, counts.grid.cell_areas()))
+    pieces = {"This map": counts.counts[:, step], name: theirs.ravel()[overlap.cell] * overlap.area}
+    return pictures_figure(view, {k: view.pieces(v) for k, v in pieces.items()}, "Count per cell")
+
+
+def accuracy_section(errors: pd.DataFrame, held_out: pd.DataFrame) -> Section:
+    overall = errors.iloc[-1]
+    finding = (
+        f"On held-out units the forest has an R² of {number(overall['r2'])}, an RMSE of "
+        f"{number(overall['rmse'])} and an MAE of {number(overall['mae'])}."
+    )
+    if len(errors) > 1:
+        low, high = errors["r2"].iloc[:-1].agg(["min", "max"])
+        finding += f" By year, R² runs from {number(low)} to {number(high)}."
+    return Section(
+        "Errors by year",
+        [
+            Chart(accuracy_figure(errors, held_out), "All years of a unit are held out together."),
+            Table(
+                "errors_by_year",
+                errors,
+                "RSD is the standard deviation as a percentage of the mean. It is not an error: "
+                "good predictions have about the RSD of the counts.",
+            ),
+        ],
+        [finding],
+        [
+            "The forest's settings are chosen by grid search on the out-of-bag error of the "
+            "training units. It is scored before its cells are scaled to each unit's total."
+        ],
+    )
+
+
+def outside_section(name: str, table: pd.DataFrame, figure: Figure) -> Section:
+    """The last two rows of the table are the forest's and the raster's, at the figure's step."""
+    ours, theirs = table.iloc[-2], table.iloc[-1]
+    when = "" if theirs["time"] == "static" else f" in {theirs['time']}"
+    return Section(
+        "Against another map",
+        [
+            Chart(figure, f"Both maps{when}, on this study's grid and on one scale."),
+            Table("outside", table, "Errors on the units."),
+        ],
+        [
+            f"On the units{when}, {name} has an R² of {number(theirs['r2'])}, and the held-out "
+            f"forest {number(ours['r2'])}."
+        ],
+        [f"{name} is summed over each unit by area, and is not rescaled."],
+    )
+
+
+def image_effect_section(effect: pd.DataFrame) -> Section:
+    """From the scores without each set of image features, followed by those with all."""
+    *without, everything = effect.to_dict("records")
+    findings = [
+        f"The forest's R² is {number(everything['r2'])} with all covariates, and "
+        f"{number(row['r2'])} {row['covariates']}."
+        for row in without
+    ]
+    table = Table("image_effect", effect, "The forest on held-out units, in the same folds.")
+    return Section("With and without image features", [table] if without else [], findings)
+
+
+def correlations_section(tests: pd.DataFrame) -> Section:
+    significant = tests[tests["p_value"] <= SIGNIFICANCE].sort_values("p_value")
+    finding = f"{len(significant)} of {counted(len(tests), 'layer')} correlate with the density "
+    finding += f"at the {SIGNIFICANCE:.0%} level"
+    finding += f", led by {joined(significant['layer'][:3])}." if len(significant) else "."
+    caption = f"Each layer against the count per km². Blue bars have p ≤ {SIGNIFICANCE}."
+    return Section(
+        "Correlations",
+        [
+            finding,
+            Chart(correlation_tests_figure(tests), caption),
+            Table("correlation_tests", tests, "Correlations and p-values.", folded=True),
+        ],
+        methods=[
+            "For correlations each unit counts once, with its means over the years. The p-values "
+            "take units as independent, so they are too small where neighbours are alike."
+        ],
+    )
