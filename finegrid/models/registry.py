@@ -5,6 +5,7 @@ from typing import Any
 from finegrid.core.errors import InputError, unknown
 from finegrid.core.registry import Registry
 from finegrid.models.base import Model
+from finegrid.models.corrections import Corrected
 
 MODELS: Registry[Model] = Registry(
     "model",
@@ -29,10 +30,32 @@ MODELS: Registry[Model] = Registry(
 COMPARED = ("lm", "gtwr", "bayes", "rf", "xgboost", "csfc")
 
 
-def make_model(name: str, *, seed: int = 0, **parameters: Any) -> Model:
-    """A new model of a registered name. The seed goes to those that have one."""
+def make_model(name: str, /, *, seed: int = 0, **parameters: Any) -> Model:
+    """A new model of a registered name. The seed goes to those that have one.
+
+    Any model takes `corrections`, and with it the other parameters of `Corrected`.
+    """
     model = MODELS[name]()
     known = model.get_params(deep=False)
+    spellings = {key.lower(): key for key in known}
+    parameters = {
+        key if key in known else spellings.get(key.lower().replace("-", "_"), key): value
+        for key, value in parameters.items()
+    }
+    if "seed" in known:
+        parameters.setdefault("seed", seed)
+    offered = Corrected(model).get_params(deep=False).keys() - known.keys() - {"model"}
+    plain = {key: key.lower().replace("-", "_") for key in parameters.keys() - known.keys()}
+    correcting = {plain[key]: parameters.pop(key) for key in plain if plain[key] in offered}
     for key in parameters.keys() - known.keys():
-        raise InputError(unknown(f"parameter of model {name!r}:", key, known))
-    return model.set_params(**parameters, **({"seed": seed} if "seed" in known else {}))
+        raise InputError(unknown(f"parameter of model {name!r}:", key, [*known, *sorted(offered)]))
+    if correcting and "corrections" not in correcting:
+        raise InputError(
+            f"{min(correcting)} sets up a correction, and model {name!r} has none. Name them, as "
+            'in corrections = ["buildings", "filter"].'
+        )
+    model.set_params(**parameters)
+    # An empty list leaves the model as it is, posterior and all.
+    return (
+        model if correcting.get("corrections", []) in ([], ()) else Corrected(model, **correcting)
+    )
