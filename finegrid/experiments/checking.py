@@ -19,6 +19,7 @@ from finegrid.covariates.base import BoundCovariate
 from finegrid.covariates.identity import fingerprints_of
 from finegrid.evaluation.ablation import selections
 from finegrid.experiments.notes import Note, recording
+from finegrid.experiments.protocols import trials_by_split
 from finegrid.experiments.study import Study, load_study
 from finegrid.io.counts import read_panel, read_units
 from finegrid.io.documents import read_document, validate
@@ -139,8 +140,6 @@ def _check_land_use(path: Path) -> Check:
 
 def _describe(study: Study, found: _Findings) -> None:
     """Build the region as a run does."""
-    from finegrid.experiments.protocols import trials_by_split
-
     region = study.region()
     units, grid, covariates = study.bound
     found.job["study"] = study.name

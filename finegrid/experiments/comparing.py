@@ -20,12 +20,14 @@ from finegrid.evaluation.ablation import Selection, selections
 from finegrid.evaluation.comparison import Comparison, cross_validate
 from finegrid.evaluation.explanation import Importance, importance
 from finegrid.evaluation.residuals import Residuals, diagnose
-from finegrid.evaluation.trials import FromParents, Trial, held_out_trials
+from finegrid.evaluation.trials import Trial
 from finegrid.experiments.mapping import make_map
 from finegrid.experiments.notes import recording
+from finegrid.experiments.protocols import trials_by_split
 from finegrid.experiments.provenance import manifest
 from finegrid.experiments.reporting import attempt, noting, protocol_text
 from finegrid.experiments.study import Study, load_study
+from finegrid.experiments.sweeps import Sweep, sweep
 from finegrid.experiments.uncertainty import coefficient_sections
 from finegrid.io.folders import staged_folder
 from finegrid.io.writers import write_csv
@@ -40,8 +42,6 @@ from finegrid.report.scores import scores_section, selection_labels
 from finegrid.report.uncertainty import calibration_section
 from finegrid.report.words import step_labels
 
-# Further splits are a check on the first, and get no more folds than this.
-CHECK_FOLDS = 5
 MOST_SELECTION_MAPS = 12
 
 
@@ -56,6 +56,7 @@ class CompareRun:
     models: Mapping[str, Model] = field(repr=False)
     selections: Sequence[Selection] = field(repr=False)
     trials: Mapping[str, list[Trial]] = field(repr=False)
+    sweep: Sweep | None = field(default=None, repr=False)
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -130,6 +131,8 @@ class CompareRun:
     def write(self, folder: Path) -> None:
         write_csv(folder / "scores.csv", self.scores)
         write_csv(folder / "displaced.csv", self.comparison.displaced)
+        if self.sweep:
+            write_csv(folder / "sweep.csv", self.sweep.scores)
         self.predictions.to_parquet(folder / "predictions.parquet", index=False)
 
     def report(
@@ -147,6 +150,8 @@ class CompareRun:
     def sections(self) -> list[Section]:
         """This run's part of a report, without a map."""
         sections = [self._scores_section()]
+        if self.sweep:
+            sections += attempt("Sweep", self.sweep.section)
         if (leader := self.leader) is None:
             return sections
         names, settings = list(self.models), self.study.report
@@ -236,30 +241,7 @@ def compare(
         splits = trials_by_split(study, region)
         trials = next(iter(splits.values()))
         comparison = cross_validate(region, models, tried, trials, inputs=study.identity())
+        swept = sweep(study, study.sweep.models or models) if study.sweep else None
     parameters = {name: model.get_params(deep=False) for name, model in models.items()}
     record = manifest("compare", study, notes, models=parameters)
-    return CompareRun(comparison, record, region, study, models, tried, splits)
-
-
-def trials_by_split(study: Study, region: Region) -> dict[str, list[Trial]]:
-    """The trials of a study's protocol. All models get the same ones."""
-    settings = study.compare
-    if settings.protocol != "held_out":
-        return {
-            settings.protocol: [FromParents(train_on_children=settings.protocol == "in_sample")]
-        }
-    first, *others = settings.splits
-    plans = {first: (settings.folds, settings.repeats)}
-    plans |= dict.fromkeys(others, (min(settings.folds, CHECK_FOLDS), 1))
-    return {
-        split: held_out_trials(
-            region,
-            split,
-            folds,
-            repeats=repeats,
-            block_size=settings.block_size,
-            buffer=settings.buffer,
-            seed=study.seed,
-        )
-        for split, (folds, repeats) in plans.items()
-    }
+    return CompareRun(comparison, record, region, study, models, tried, splits, swept)

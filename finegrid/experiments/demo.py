@@ -53,6 +53,18 @@ def _hourly(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     return compared.scores
 
 
+def _csfc(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
+    """Measure each step of CSFC on the residents, beside two simulated outside rasters."""
+    from finegrid.experiments.csfc.run import csfc_recipe
+    from finegrid.experiments.csfc.simulated import write_outside_rasters
+
+    study = load_study(city.simulate(folder, "small").with_name("study_residents.toml"))
+    run = csfc_recipe(study, outside=write_outside_rasters(study, folder / "outside"))
+    run.write(folder)
+    record |= run.manifest | record
+    return run.scores
+
+
 def _land_use(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     """Classify the parcels of the town."""
     from finegrid.experiments.landuse.run import classify_land_use
@@ -83,4 +95,4 @@ def _electricity(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
 
 
 # Each fills a folder, adds to the record that becomes its manifest, and returns its scores.
-DEMOS = {"hourly": _hourly, "landuse": _land_use, "electricity": _electricity}
+DEMOS = {"hourly": _hourly, "csfc": _csfc, "landuse": _land_use, "electricity": _electricity}

@@ -105,6 +105,15 @@ def score(
     )
 
 
+def raster_sums(source: RasterSource, zones: gpd.GeoSeries, nodata: float | None = None) -> Floats:
+    """A raster of counts summed over each zone, as `score` does `within` those zones."""
+    raster = open_raster(source, options=RasterOptions(nodata=nodata))
+    if raster.count > 1:
+        raise InputError(f"{raster.name} has {raster.count} bands. Give a raster of one band.")
+    bands = _of_raster(raster, zones)
+    return _sum_over(bands, [0], zones.to_crs(bands.grid.crs), "The units")[0][:, 0]
+
+
 def _as_run(source: object) -> MapRun | None:
     if isinstance(source, CountMap):
         return MapRun(source, {})

@@ -1,5 +1,6 @@
 """The tables of a study file."""
 
+import math
 from typing import Annotated, Any, Literal, Self, get_args
 
 import geopandas as gpd
@@ -18,6 +19,7 @@ from finegrid.io.vectors import read_features
 from finegrid.models.registry import COMPARED
 
 Hour = Annotated[int, Field(ge=0, le=23)]
+MOST_SWEPT = 1000
 
 
 def _known_crs(name: Any) -> Any:
@@ -116,6 +118,28 @@ class CompareSettings(Keys):
     @property
     def splits(self) -> list[Split]:
         return [self.split] if isinstance(self.split, str) else list(dict.fromkeys(self.split))
+
+
+class SweepSettings(Keys):
+    """Settings to vary. A comparison also scores every combination of them."""
+
+    resolution: list[Annotated[FiniteFloat, Field(gt=0)]] = Field(
+        [], description="Sides of a cell to try, in metres. Default: only the study's own grid."
+    )
+    models: dict[str, dict[str, Annotated[list[Any], Field(min_length=1)]]] = Field(
+        {}, description="By model name, a list of values per parameter. Default: those compared."
+    )
+
+    @model_validator(mode="after")
+    def _of_some_size(self) -> Self:
+        if not self.resolution and not self.models:
+            raise ValueError("needs `resolution`, or a table such as [sweep.models.csfc]")
+        variants = sum(math.prod(map(len, table.values())) for table in self.models.values())
+        if (count := max(variants, 1) * max(len(self.resolution), 1)) > MOST_SWEPT:
+            raise ValueError(
+                f"has {count:,} combinations, and the limit is {MOST_SWEPT:,}. Vary less at a time"
+            )
+        return self
 
 
 class PlaceSettings(VectorOptions):

@@ -1,0 +1,1 @@
+"""The experiments of the CSFC paper, as a recipe for any study."""
