@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad as held
 from scipy import stats
 from scipy.spatial.distance import cdist
 
@@ -106,10 +107,17 @@ def _coefficients(problem: Problem, hyper: Hyper) -> Any:
 
 
 def _separable_logp(values: Any, in_time: Any, in_space: Any, nugget_sd: Any) -> Any:
-    """Up to a constant, under the covariance `in_time kron in_space + nugget_sd^2 I`."""
-    (by_step, temporal), (by_site, spatial) = pt.linalg.eigh(in_time), pt.linalg.eigh(in_space)
+    """Up to a constant, under the covariance `in_time kron in_space + nugget_sd^2 I`.
+
+    Eigenvectors have no gradient where eigenvalues tie. Both terms are therefore written so that
+    their value and gradient stay exact when the eigenvectors and the solve are held constant.
+    """
+    temporal, spatial = (held(pt.linalg.eigh(held(matrix))[1]) for matrix in (in_time, in_space))
+    by_step, by_site = (in_time @ temporal * temporal).sum(0), (in_space @ spatial * spatial).sum(0)
     variance = by_step[:, None] * by_site + nugget_sd**2
-    return -((temporal.T @ values @ spatial) ** 2 / variance + pt.log(variance)).sum() / 2
+    solved = held(temporal @ (temporal.T @ values @ spatial / variance) @ spatial.T)
+    misfit = solved * (2 * values - in_time @ solved @ in_space - nugget_sd**2 * solved)
+    return -(misfit.sum() + pt.log(variance).sum()) / 2
 
 
 def _response(y: Floats, free: bool) -> Any:
@@ -138,7 +146,9 @@ class NutsPosterior(Posterior):
         options = checked_options(options)
         self.problem, self.support, self.likelihood = problem, support, likelihood
         self.panel = problem.linearised(np.zeros(problem.shape))
-        trace = pm.sample(
+        # Early trajectories overflow now and then, and the sampler rejects them.
+        sample = np.errstate(all="ignore")(pm.sample)
+        trace = sample(
             **options,
             model=build_model(problem, support, likelihood),
             cores=1,
