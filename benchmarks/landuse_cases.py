@@ -93,7 +93,7 @@ if __name__ == "__main__":
     for case in (muenster, baltimore):
         study = case(data_folder())
         print(held_out(study, {}, {"spatial": True}, {"balance": True}).to_string(), flush=True)
+        paper = {"name": f"{study.name}, no extras", "extras": {"groups": []}}
+        print(held_out(LandUseStudy(**dict(study) | paper), {}, {"spatial": True}).to_string())
         for out in sys.argv[1:]:
             classify_land_use(study).save(Path(out) / case.__name__)
-    wider = {"name": "Baltimore, radius 300", "pois": dict(study.pois) | {"radius": 300}}
-    print(held_out(LandUseStudy(**dict(study) | wider), {}, {"spatial": True}).to_string())

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import uniform_filter
 
-from finegrid.core.arrays import Floats, Ints, Labels, ratio
+from finegrid.core.arrays import Floats, Ints, Labels
 from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.io.names import fold
@@ -111,6 +111,11 @@ class ClassifiedCover:
         return classes[top : top + window.shape[0], left : left + window.shape[1]]
 
 
+def shares_of_brightness(pixels: Floats) -> Floats:
+    """Each band's share of a pixel, which shade changes little. Bands are on the last axis."""
+    return pixels / np.abs(pixels).sum(axis=-1, keepdims=True).clip(1e-30)
+
+
 def _in_order(names: list[str], source: str) -> list[str]:
     folded = {fold(name): name for name in names}
     if absent := [name for name in NAMED if name not in folded]:
@@ -130,5 +135,4 @@ def _pixels_in(image: Raster, shape: object) -> Floats:
 
 
 def _features(pixels: Floats) -> Floats:
-    """The bands, and their shares of the brightness, which shade changes little."""
-    return np.hstack([pixels, ratio(pixels, np.abs(pixels).sum(axis=1, keepdims=True))])
+    return np.hstack([pixels, shares_of_brightness(pixels)])

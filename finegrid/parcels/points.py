@@ -1,7 +1,7 @@
 """What points say of parcels: the density and pattern of POIs, and posts by time of week."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import geopandas as gpd
 import numpy as np
@@ -13,7 +13,7 @@ from finegrid.core.arrays import Floats
 from finegrid.core.density import quartic_density
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
-from finegrid.parcels.tiles import Tile, per_parcel
+from finegrid.parcels.tiles import Tile, moments_per_parcel
 
 log = logging.getLogger(__name__)
 
@@ -89,21 +89,16 @@ def _densities(
     grid = Grid.covering(parcels, radius / CELLS_PER_RADIUS, crs=parcels.crs)
     eastwards = [xy[np.argsort(xy[:, 0], kind="stable")].T.copy() for xy in points.values()]
 
-    def measure(tile: Tile) -> dict[str, Floats]:
+    def densities(tile: Tile) -> Iterator[Floats]:
         west, _, east, _ = tile.window.bounds
-        found = {}
-        for name, (x, y) in zip(points, eastwards, strict=True):
+        for x, y in eastwards:
             near = slice(*np.searchsorted(x, [west - radius, east + radius]))
-            density = quartic_density(x[near], y[near], grid, radius, window=tile.window)
-            found[name], found[f"{name} squared"] = tile.mean(density), tile.mean(density**2)
-        return found
+            yield quartic_density(x[near], y[near], grid, radius, window=tile.window)
 
-    squares = [f"{name} squared" for name in points]
-    moments = per_parcel(parcels, grid, measure, [*points, *squares])
-    mean = moments[list(points)]
+    mean, sd = moments_per_parcel(parcels, grid, densities, list(points))
     if not mean.to_numpy().any():
         raise InputError(
             f"None of the {what} lies within {radius:g} m of a parcel. Check `crs`, and that "
             "longitude and latitude are not swapped."
         )
-    return mean, (moments[squares].to_numpy() - mean**2).clip(lower=0) ** 0.5
+    return mean, sd

@@ -1,6 +1,6 @@
 """Parcels in batches that each lie on a small window of a grid, so that memory stays bounded."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, starmap
@@ -64,6 +64,26 @@ def per_parcel(
     for (rows, _), part in zip(batches, run_tasks(measured, batches), strict=True):
         values[rows] = part
     return pd.DataFrame(values, parcels.index, list(columns))
+
+
+def moments_per_parcel(
+    parcels: gpd.GeoSeries,
+    grid: Grid,
+    layers: Callable[[Tile], Iterable[Floats]],
+    names: Sequence[str],
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The mean and the SD over each parcel of some layers, which are made tile by tile."""
+    squares = [f"{name} squared" for name in names]
+
+    def measure(tile: Tile) -> dict[str, Floats]:
+        found = {}
+        for name, square, layer in zip(names, squares, layers(tile), strict=True):
+            found[name], found[square] = tile.mean(layer), tile.mean(np.square(layer, dtype=float))
+        return found
+
+    moments = per_parcel(parcels, grid, measure, [*names, *squares])
+    mean = moments[list(names)]
+    return mean, (moments[squares].to_numpy() - mean**2).clip(lower=0) ** 0.5
 
 
 def window_under(grid: Grid, bounds: Bounds, margin: int = 0) -> Grid | None:

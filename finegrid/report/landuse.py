@@ -177,7 +177,7 @@ def _groups_section(result: Classification, groups: pd.DataFrame) -> Section:
     if len(groups) < 2:
         return Section("Groups of attributes")
     accuracy = groups["accuracy"]
-    alone = accuracy[result.attributes.columns.unique(0)]
+    alone = accuracy[accuracy.index.isin(result.attributes.columns.unique(0))]
     baseline = result.scores.loc["test, commonest class", "accuracy"]
     return Section(
         "Groups of attributes",
@@ -194,8 +194,8 @@ def _groups_section(result: Classification, groups: pd.DataFrame) -> Section:
             ),
         ],
         [
-            f"The best group alone is {alone.idxmax()}, at {percent(alone.max())}. "
-            f"All together reach {percent(accuracy.iloc[-1])}."
+            f"Of the paper's groups, the best alone is {alone.idxmax()}, at "
+            f"{percent(alone.max())}. All groups together reach {percent(accuracy.iloc[-1])}."
         ],
         [f"Each combination's score is a mean over {result.protocol.runs} forests."],
     )

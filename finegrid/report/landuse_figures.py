@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from finegrid.core.arrays import Floats
 from finegrid.parcels.attributes import GROUPS
 from finegrid.parcels.classification import PROBABILITY
+from finegrid.parcels.extras import EXTRAS
 from finegrid.parcels.labels import PURE
 from finegrid.parcels.points import PATTERNS
 from finegrid.parcels.roads import metric_crs
@@ -83,7 +84,8 @@ def tuning_figure(tuning: pd.DataFrame, mtry: int, trees: int) -> Figure:
 def importance_figure(importance: pd.DataFrame) -> Figure:
     """The leading attributes for each target, coloured by group, and pale if not selected."""
     groups = set(importance["group"])
-    colours = {name: style["color"] for name, style in series_styles([*GROUPS, *groups]).items()}
+    styles = series_styles([*GROUPS, *EXTRAS, *sorted(groups)])
+    colours = {name: style["color"] for name, style in styles.items()}
     targets = importance.groupby("target", sort=False)
     shown = min(targets.size().max(), SHOWN_ATTRIBUTES)
     figure, all_axes = panels(len(targets), height=1 + 0.16 * shown)

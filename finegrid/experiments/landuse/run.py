@@ -14,6 +14,7 @@ from finegrid.experiments.notes import recording
 from finegrid.experiments.provenance import manifest
 from finegrid.io.folders import staged_folder
 from finegrid.io.writers import write_geopackage
+from finegrid.parcels.attributes import GROUPS
 from finegrid.parcels.classification import Classification, classify_parcels
 from finegrid.parcels.explanation import attribute_importance, dependence_curves, group_accuracy
 
@@ -65,8 +66,14 @@ def classify_land_use(study: str | Path | LandUseStudy) -> LandUseRun:
         protocol = dict(study.classifier)
         result = classify_parcels(parcels, attributes, labels, seed=study.seed, **protocol)
         importance = attribute_importance(result)
-        subsets = selections(list(attributes.columns.unique("group")), "all_subsets")
-        groups = group_accuracy(result, [selection.sets for selection in subsets])
+        groups = group_accuracy(result, _combinations(list(attributes.columns.unique("group"))))
         dependence = dependence_curves(result, importance)
     record = manifest("landuse", study, notes, forest=result.best)
     return LandUseRun(result, importance, groups, dependence, record)
+
+
+def _combinations(groups: list[str]) -> list[tuple[str, ...]]:
+    """Every combination of the paper's groups, and then the extras added one by one."""
+    paper = [name for name in groups if name in GROUPS]
+    chosen = selections(paper, "all_subsets") + selections(groups, "incremental")[len(paper) :]
+    return [selection.sets for selection in chosen]

@@ -16,12 +16,14 @@ from finegrid.covariates.categories import Names, Several
 from finegrid.covariates.landcover import Codes
 from finegrid.covariates.raster import single_band
 from finegrid.covariates.texture import Image
+from finegrid.io.keys import Keys
 from finegrid.io.names import fold
 from finegrid.io.options import RasterOptions, VectorOptions
 from finegrid.io.rasters import Raster, open_raster
 from finegrid.io.sources import Source
 from finegrid.io.vectors import Features, Shape, read_features
 from finegrid.parcels.cover import MappedCover
+from finegrid.parcels.extras import EXTRAS, Extra
 from finegrid.parcels.roads import LEVELS, WIDTHS, parcels_from_roads
 
 log = logging.getLogger(__name__)
@@ -200,6 +202,14 @@ class CoverSettings(RasterOptions):
 
     def read(self) -> MappedCover:
         return MappedCover(single_band(open_raster(self.path, options=self)), self.classes)
+
+
+class ExtraSettings(Keys):
+    """Which attributes join those of the paper."""
+
+    groups: Annotated[tuple[Extra, ...], Several] = Field(
+        EXTRAS, description="Further groups from the same inputs. [] leaves the paper's alone."
+    )
 
 
 def classes_of(features: Features, columns: list[str], classes: dict[str, Names] | None) -> Labels:

@@ -52,6 +52,7 @@ STUDY: Tables = {
         },
     },
     "posts": {"path": "inputs/posts.parquet", "time": "time", "timezone": ZONE},
+    "extras": {"groups": []},
 }
 
 

@@ -13,6 +13,7 @@ from finegrid.core.errors import InputError
 from finegrid.experiments.landuse.settings import (
     Classed,
     CoverSettings,
+    ExtraSettings,
     ImageSettings,
     LabelSettings,
     ParcelSettings,
@@ -26,6 +27,7 @@ from finegrid.io.fingerprint import fingerprint
 from finegrid.io.keys import Keys
 from finegrid.parcels.attributes import parcel_attributes
 from finegrid.parcels.cover import ClassifiedCover
+from finegrid.parcels.extras import with_extras
 from finegrid.parcels.labels import majority_labels
 from finegrid.parcels.protocol import Protocol
 
@@ -47,6 +49,7 @@ class LandUseStudy(Keys):
     cover_samples: Classed | None = None
     pois: PoiSettings | None = None
     posts: PostSettings | None = None
+    extras: ExtraSettings = ExtraSettings.model_validate({})
     classifier: Protocol = Protocol.model_validate({})
 
     @model_validator(mode="after")
@@ -83,15 +86,16 @@ class LandUseStudy(Keys):
         return parcels, majority_labels(parcels, regions.geometry, classes, **options)
 
     def attributes(self, parcels: gpd.GeoSeries) -> pd.DataFrame:
+        """A row per parcel and a column per (group, attribute)."""
         self._warn_of_shared_source()
         inputs: dict[str, Any] = {}
+        image = self.image.all_bands() if self.image else None
         if self.image:
             inputs |= {"image": self.image.near_infrared(), "glcm": self.image.glcm}
         if self.landcover:
             inputs["cover"] = self.landcover.read()
-        elif self.image and self.cover_samples:
+        elif image and self.cover_samples:
             samples, classes = self.cover_samples.read("polygon")
-            image = self.image.all_bands()
             inputs["cover"] = ClassifiedCover.train(
                 image, samples.geometry, classes, seed=self.seed
             )
@@ -100,7 +104,8 @@ class LandUseStudy(Keys):
         if self.posts:
             inputs |= {"posts": self.posts.by_local_time(), "post_radius": self.posts.radius}
             inputs["weekend"] = self.posts.weekend_numbers
-        return parcel_attributes(parcels, **inputs)
+        attributes = parcel_attributes(parcels, **inputs)
+        return with_extras(parcels, attributes, self.extras.groups, image=image)
 
     def checksums(self) -> dict[str, str]:
         """A hash of the contents of every input."""

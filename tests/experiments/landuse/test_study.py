@@ -42,6 +42,7 @@ def test_own_parcels_in_memory_give_a_run_folder(tmp_path):
     run = finegrid.classify_land_use(finegrid.LandUseStudy(name=HOSTILE, **own_parcels()))
     assert len(run.classification.classes) == 2
     assert run.scores.loc["test", "accuracy"] == 1
+    assert run.groups.index.tolist() == ["pois", "pois + shape", "pois + shape + neighbours"]
     parcels = gpd.read_file(run.save(tmp_path / "run") / "parcels.gpkg")
     assert parcels["parcel"].tolist() == list(range(1, 41))
     assert (parcels["predicted"] == parcels["label"]).all()
@@ -166,12 +167,13 @@ def test_the_example_study_classifies_the_simulated_city(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [landuse_cases.muenster, landuse_cases.baltimore])
-def test_real_cities_run_from_raw_roads_and_beat_chance(data, case):
+def test_real_cities_run_from_raw_roads_and_beat_guessing_with_the_defaults(data, case):
     study = case(data)
     parcels, labels = study.labelled_parcels()
     assert parcels.is_valid.all()
     assert parcels.area.min() >= 5000
-    attributes, protocol = study.attributes(parcels), QUICK | {"trees": 200, "balance": True}
-    runs = [classify_parcels(parcels, attributes, labels, seed=s, **protocol) for s in range(10)]
-    balanced = sum(run.scores["balanced_accuracy"] for run in runs) / 10
-    assert balanced["test"] > balanced["test, commonest class"] + 0.05
+    attributes = study.attributes(parcels)
+    scores = sum(classify_parcels(parcels, attributes, labels, seed=s).scores for s in range(2)) / 2
+    lead = scores.loc["test"] - scores.loc["test, commonest class"]
+    assert lead["accuracy"] > 0
+    assert lead["balanced_accuracy"] > 0.1
