@@ -1,7 +1,9 @@
 """The moments and the texture of an image's band in each cell."""
 
+from typing import Self
+
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
 from finegrid.core.grid import Grid
@@ -24,6 +26,11 @@ class Image(RasterOptions):
     window: int = Field(PAPER_GLCM.window, description="Side of the texture window, in pixels.")
     shift: int = Field(PAPER_GLCM.shift, description="Distance within a pair, in pixels.")
     levels: int = Field(PAPER_GLCM.levels, description="Number of grey levels.")
+
+    @model_validator(mode="after")
+    def _measurable(self) -> Self:
+        _ = self.glcm
+        return self
 
     @property
     def glcm(self) -> Glcm:

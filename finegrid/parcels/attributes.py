@@ -63,6 +63,11 @@ def image_attributes(parcels: gpd.GeoSeries, image: Raster, glcm: Glcm) -> pd.Da
         return spectral_attributes(image.read(tile.window.bounds, [0])[0][0], span, glcm, tile.mean)
 
     table = per_parcel(parcels, image.grid, measure, SPECTRAL, margin=glcm.window // 2)
+    if (black := (table["NIR_SD"] == 0) & (table["NIR_MN"].abs() <= 1e-6 * np.ptp(span))).any():
+        log.warning(
+            "%s is 0 throughout %d parcels (%s). If 0 marks pixels with no data, set `nodata = 0`.",
+            *(image.name, black.sum(), listing(table.index[black])),
+        )
     return _checked(table, image, "spectral and texture attributes")
 
 

@@ -9,6 +9,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from pandas.api.types import is_numeric_dtype
 
 from finegrid.core.arrays import Bools, Floats, Ints
 from finegrid.core.errors import InputError, listing
@@ -138,9 +139,12 @@ def classify_parcels(
         raise InputError("Parcels, attributes and labels must have the same index. Align them.")
     if attributes.columns.nlevels == 1:
         attributes = pd.concat({"attributes": attributes}, axis=1)
-    if isinstance(labels, pd.Series):
-        labels = pd.DataFrame({"label": labels, "purity": np.nan})
+    if text := [name[-1] for name, column in attributes.items() if not is_numeric_dtype(column)]:
+        raise InputError(f"The attributes {listing(text)} are not numbers. Encode or drop them.")
+    labels = labels.to_frame("label") if isinstance(labels, pd.Series) else labels
+    labels = labels if "purity" in labels else labels.assign(purity=np.nan)
     names = labels["label"].astype(object).map(str, na_action="ignore")
+    labels = labels.assign(label=names)
     classes = learnable_classes(names)
     y = pd.Index(classes).get_indexer(names)
     xy = shapely.get_coordinates(parcels.to_crs(metric_crs(parcels)).centroid)

@@ -4,7 +4,14 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    StrictBool,
+    model_validator,
+)
 
 from finegrid.core.arrays import Floats, Ints, ratio
 from finegrid.core.folds import Fold, compact_groups, spatial_folds, stratified_folds
@@ -33,7 +40,7 @@ class Protocol(Keys):
     mtry: Choices = Field((3, 5, 9, 17), description="Numbers of attributes tried at a split.")
     trees: Choices = Field((200, 300, 400, 500), description="Numbers of trees.")
     runs: int = Field(6, ge=2, description="Forests behind each importance and combination.")
-    full: bool = Field(False, description="Take the paper's mtry, trees, repeats and runs.")
+    full: StrictBool = Field(False, description="Take the paper's mtry, trees, repeats and runs.")
 
     @model_validator(mode="before")
     @classmethod

@@ -12,12 +12,14 @@ import shapely
 from scipy import sparse
 
 from finegrid.core.arrays import Floats, Ints, Labels, ratio
+from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.overlap import cell_shares
 from finegrid.core.parallel import run_tasks
 from finegrid.core.projection import Bounds
 
 TILE = 768  # A batch holds the parcels whose centres lie in one square of this many pixels.
+MOST_PIXELS = 50_000_000  # of one window. Texture takes roughly 100 bytes for each.
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,4 +100,10 @@ def _batches(shapes: Labels, grid: Grid, margin: int) -> Iterator[tuple[Ints, Gr
     centres = grid.position(boxes[:, ::2].mean(axis=1), boxes[:, 1::2].mean(axis=1))
     for rows in pd.Series(shapes).groupby([each // TILE for each in centres]).indices.values():
         if window := window_under(grid, tuple(shapely.total_bounds(shapes[rows])), margin):
+            if window.size > MOST_PIXELS:
+                raise InputError(
+                    f"A parcel spans {window.size:,} pixels of {max(window.cell_size):.3g} m, and "
+                    f"the limit is {MOST_PIXELS:,}. Leave out open country with a [boundary], or "
+                    "use a coarser raster or a larger `radius`."
+                )
             yield rows, window

@@ -73,7 +73,7 @@ def _accuracy_section(result: Classification) -> Section:
         f"every class weighted alike, it scores {percent(test['balanced_accuracy'])} against "
         f"{percent(guess['balanced_accuracy'])}."
     )
-    error = (test["accuracy"] * (1 - test["accuracy"]) / test["parcels"]) ** 0.5
+    error = (guess["accuracy"] * (1 - guess["accuracy"]) / test["parcels"]) ** 0.5
     if test["accuracy"] <= guess["accuracy"] + 2 * error:
         finding += " It is not clearly right more often than the guess, so use it with care."
     if not protocol.balance and test["balanced_accuracy"] < test["accuracy"] - 0.2:
@@ -81,6 +81,7 @@ def _accuracy_section(result: Classification) -> Section:
     aim = "balanced accuracy" if protocol.balance else "accuracy"
     found = pd.Series(result.confusion().producers, result.classes).dropna()
     hardest = f"The hardest class is {found.idxmin()}, of which {percent(found.min())} is found."
+    held = test["parcels"] / (result.y >= 0).sum()
     split = "whole regions" if protocol.spatial else "parcels at random within each class"
     caveat = (
         ""
@@ -102,7 +103,7 @@ def _accuracy_section(result: Classification) -> Section:
         ],
         [finding, hardest],
         [
-            f"The test holds out {split}: {percent(protocol.test_share)} of those with a label. "
+            f"The test holds out {split}: {percent(held)} of those with a label. "
             f"The forest is tuned on the others alone, by {protocol.folds}-fold cross-validation "
             f"done {counted(protocol.repeats, 'time')}.{caveat}",
             "A parcel goes to the class with the most votes"

@@ -118,6 +118,17 @@ def test_a_parcel_with_no_pixels_is_named(rasters, caplog):
     assert "cover.tif has no pixel in 2 of 3 parcels ('far', 'tiny')" in caplog.text
 
 
+def test_a_black_border_is_pointed_out(tmp_path, caplog):
+    write_layer(tmp_path / "nir.tif", BAND * (np.arange(100) < 55)[:, None], GRID)
+    parcel_attributes(PARCELS, image=open_raster(tmp_path / "nir.tif"))
+    assert "nir.tif is 0 throughout 1 parcels ('2')" in caplog.text
+
+
+def test_a_parcel_too_large_for_memory_is_refused():
+    with pytest.raises(InputError, match="A parcel spans 100,000,000 pixels"):
+        parcel_attributes(boxes((0, 0, 1e4, 1e4)), pois={"a": points([[9, 9]])}, poi_radius=10)
+
+
 @pytest.mark.parametrize("name", ["image", "cover", "pois", "posts"])
 def test_an_input_that_misses_every_parcel_is_refused(inputs, name):
     with pytest.raises(InputError, match=r"no pixel in|lies within 100 m of a parcel"):

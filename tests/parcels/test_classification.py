@@ -54,6 +54,14 @@ def test_every_parcel_is_classified_and_the_test_beats_guessing(result):
     assert guess.tolist() == pytest.approx([(tested["label"] == "homes").mean(), 1 / 3])
 
 
+def test_labels_may_be_codes_but_attributes_must_be_numbers():
+    codes = pd.DataFrame({"label": pd.factorize(LABELS)[0]})
+    parcels = classify_parcels(PARCELS, ATTRIBUTES, codes, **QUICK).to_frame()
+    assert (parcels["predicted"] == parcels["label"]).mean() > 0.9
+    with pytest.raises(InputError, match="'street' are not numbers"):
+        classify_parcels(PARCELS, ATTRIBUTES["noise"].assign(street="High"), LABELS)
+
+
 def test_no_parcel_is_predicted_from_its_own_label():
     scores = classify_parcels(PARCELS, ATTRIBUTES["noise"], LABELS, **QUICK).scores
     assert scores["balanced_accuracy"].max() < 0.45

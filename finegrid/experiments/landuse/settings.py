@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, get_args
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from finegrid.core.arrays import Floats, Labels
 from finegrid.core.errors import InputError, listing
@@ -30,10 +30,19 @@ log = logging.getLogger(__name__)
 
 Metres = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Radius = Annotated[
-    float, Field(gt=0, allow_inf_nan=False, description="Search radius of the kernel, in metres.")
+    float, Field(ge=10, allow_inf_nan=False, description="Search radius of the kernel, in metres.")
 ]
 Day = Literal["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-Classes = Annotated[dict[str, Names], Field(min_length=1)]
+
+
+def _distinct(classes: dict[str, Names]) -> dict[str, Names]:
+    """Classes name columns of a GeoPackage, which ignores letter case."""
+    if len({name.casefold() for name in classes}) < len(classes):
+        raise ValueError("two classes differ only in letter case. Merge them, or rename one")
+    return classes
+
+
+Classes = Annotated[dict[str, Names], Field(min_length=1), AfterValidator(_distinct)]
 
 
 class VectorFile(VectorOptions):
@@ -59,6 +68,9 @@ class RoadSettings(VectorFile):
     def _width_per_level(self) -> Self:
         if len(self.levels) != len(self.widths):
             raise ValueError(f"has {len(self.levels)} `levels`, so it needs as many `widths`")
+        kinds = pd.Index([kind for level in self.levels for kind in set(map(fold, level))])
+        if kinds.has_duplicates:
+            raise ValueError(f"puts {listing(kinds[kinds.duplicated()])} in two `levels`. Keep one")
         return self
 
     def parcels(self, boundary: gpd.GeoSeries | None) -> gpd.GeoSeries:
@@ -147,8 +159,24 @@ class PoiSettings(Classed):
 
     radius: Radius = 100
 
-    def by_class(self) -> dict[str, gpd.GeoSeries]:
+    def by_class(self, labelled: gpd.GeoSeries | None = None) -> dict[str, gpd.GeoSeries]:
+        """The points of each class, less those that are `labelled` polygons read as points."""
         features, classes = self.read("point")
+        if labelled is not None:
+            spots = features.geometry.to_wkb().isin(labelled.representative_point().to_wkb())
+            own = spots.to_numpy() & pd.notna(classes)
+            classes = np.where(own, None, classes)
+            if pd.isna(classes).all():
+                raise InputError(
+                    f"{features.name}: every POI is one of the labelled polygons, so it would give "
+                    "its label away. Take [pois] from other features."
+                )
+            if own.any():
+                log.warning(
+                    "%s: %d POIs are left out. They are labelled polygons, and would give their "
+                    "labels away.",
+                    *(features.name, own.sum()),
+                )
         names = sorted(set(classes[pd.notna(classes)]))
         require_within_limit("categories", len(names), features.name, "Merge them with `classes`.")
         return {name: features.geometry[classes == name] for name in names}

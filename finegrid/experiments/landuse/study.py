@@ -25,6 +25,7 @@ from finegrid.experiments.landuse.settings import (
 from finegrid.io.documents import load_document
 from finegrid.io.fingerprint import fingerprint
 from finegrid.io.keys import Keys
+from finegrid.io.names import fold
 from finegrid.parcels.attributes import parcel_attributes
 from finegrid.parcels.cover import ClassifiedCover
 from finegrid.parcels.extras import with_extras
@@ -87,7 +88,6 @@ class LandUseStudy(Keys):
 
     def attributes(self, parcels: gpd.GeoSeries) -> pd.DataFrame:
         """A row per parcel and a column per (group, attribute)."""
-        self._warn_of_shared_source()
         inputs: dict[str, Any] = {}
         image = self.image.all_bands() if self.image else None
         if self.image:
@@ -95,12 +95,18 @@ class LandUseStudy(Keys):
         if self.landcover:
             inputs["cover"] = self.landcover.read()
         elif image and self.cover_samples:
+            if self._shares_source_with_labels(self.cover_samples):
+                log.warning(
+                    "[cover_samples] is read from the same data as the labels. If they share "
+                    "features, the attributes give the labels away, and every accuracy is too high."
+                )
             samples, classes = self.cover_samples.read("polygon")
             inputs["cover"] = ClassifiedCover.train(
                 image, samples.geometry, classes, seed=self.seed
             )
         if self.pois:
-            inputs |= {"pois": self.pois.by_class(), "poi_radius": self.pois.radius}
+            labelled = self._labelled() if self._shares_source_with_labels(self.pois) else None
+            inputs |= {"pois": self.pois.by_class(labelled), "poi_radius": self.pois.radius}
         if self.posts:
             inputs |= {"posts": self.posts.by_local_time(), "post_radius": self.posts.radius}
             inputs["weekend"] = self.posts.weekend_numbers
@@ -115,17 +121,19 @@ class LandUseStudy(Keys):
         """Every setting, defaults included, as plain JSON values."""
         return self.model_dump(mode="json")
 
-    def _warn_of_shared_source(self) -> None:
+    def _shares_source_with_labels(self, table: VectorFile) -> bool:
         labels = self.labels or self.parcels
         assert labels
-        for name, other in (("pois", self.pois), ("cover_samples", self.cover_samples)):
-            same = other and other.layer == labels.layer
-            if other and same and fingerprint(other.path) == fingerprint(labels.path):
-                log.warning(
-                    "[%s] is read from the same data as the labels. If they share features, the "
-                    "attributes give the labels away, and every accuracy is too high.",
-                    name,
-                )
+        apart = table.layer and labels.layer and fold(table.layer) != fold(labels.layer)
+        return not apart and fingerprint(table.path) == fingerprint(labels.path)
+
+    def _labelled(self) -> gpd.GeoSeries:
+        """The polygons that the labels come from, as they are in their file."""
+        if self.labels:
+            regions, classes = self.labels.read("polygon")
+            return regions.geometry[pd.notna(classes)]
+        assert self.parcels
+        return self.parcels.read()[0]
 
 
 def load_land_use_study(study: str | Path | LandUseStudy) -> LandUseStudy:

@@ -71,6 +71,11 @@ def test_check_reads_a_land_use_study_and_lists_its_problems(tmp_path):
         ({"pois": None}, "Give attributes"),
         ({"cover_samples": {"path": "s.gpkg", "category": "c"}}, "classifies an"),
         ({"classifier": {"tres": 5}}, "Did you mean 'trees'"),
+        ({"classifier": {"full": "true"}}, "valid boolean"),
+        ({"pois": {"path": "p.gpkg", "category": "c", "radius": 0.1}}, "or equal to 10"),
+        ({"parcels": {"path": "p.gpkg", "classes": {"a": 1, "A": 2}}}, "only in letter case"),
+        ({"roads": {"path": "r.gpkg", "levels": ["a", "b", "A"]}}, "'a' in two `levels`"),
+        ({"image": {"path": "i.tif", "shift": 20}}, "odd `window`"),
     ],
 )
 def test_inconsistent_studies_are_refused(change, message):
@@ -85,12 +90,26 @@ def test_overlapping_parcels_are_refused():
         study.labelled_parcels()
 
 
-def test_attributes_from_the_labels_source_are_flagged(caplog):
+def test_labelled_polygons_do_not_return_as_pois(tmp_path, caplog):
+    tables, shapes = own_parcels(), [box(0, 0, 200, 200), box(300, 0, 500, 200)]
+    frame(shapes, leisure=["park", "gym"]).to_crs(4326).to_file(tmp_path / "map.gpkg")
+    table = {"path": tmp_path / "map.gpkg", "category": "leisure"}
+    study = LandUseStudy(
+        parcels={"path": tables["parcels"]["path"]},
+        labels=table | {"classes": {"open": "park"}},
+        pois=table | {"layer": "map"},
+    )
+    found = study.attributes(study.labelled_parcels()[0])["pois"]
+    assert found.filter(like="_MN_").columns.tolist() == ["POI_MN_gym"]
+    assert "1 POIs are left out" in caplog.text
+
+
+def test_pois_that_are_all_labels_are_refused():
     tables = own_parcels()
     tables["pois"] = {"path": tables["parcels"]["path"], "category": "use"}
     study = LandUseStudy(**tables)
-    study.attributes(study.labelled_parcels()[0])
-    assert "give the labels away" in caplog.text
+    with pytest.raises(InputError, match="give its label away"):
+        study.attributes(study.labelled_parcels()[0])
 
 
 def test_road_types_decide_widths_and_paths_cut_nothing(caplog):
