@@ -19,6 +19,7 @@ from finegrid.core.scatter import (
     Patch,
     Scatter,
     UnitScatter,
+    lived_area,
     log_gamma,
 )
 
@@ -76,8 +77,9 @@ class Draws:
         if self.fixed[unit]:
             return mean
         held = self._counted[unit, :, None] & (self.kept != "none")
+        loose = self._loose(unit, 1.0)
         if self.kept != "parent":
-            return np.where(held, mean, self._loose(unit, 1.0))
+            return np.where(held, mean, loose)
         family = self._families[self.map.units.parents()[unit]]
         # Shapes in proportion to the means make the shares of a parent unbiased.
         sizes = self.means[family].mean(axis=1)
@@ -85,23 +87,25 @@ class Draws:
         weights = np.array([self._loose(*each) for each in zip(family, sizes, strict=True)])
         own, counted = weights[np.searchsorted(family, unit)], self._counted[family]
         total = (self.means[family] * counted).sum(axis=0)[:, None]
-        return np.where(held, total * ratio(own, (weights * counted[:, :, None]).sum(axis=0)), own)
+        share = ratio(own, (weights * counted[:, :, None]).sum(axis=0))
+        return np.where(held, total * share, loose)
 
     def patches(self, unit: int) -> Iterator[Patch]:
         """The draws of a unit's pieces, a few thousand pieces at a time."""
         overlap, span = self.map.overlap, self._span(unit)
         # In cell order, they are the same however the study was cut into blocks.
         pieces = span.start + np.argsort(overlap.cell[span], kind="stable")
+        counts, area = self.map.counts[pieces], overlap.area[pieces]
         people = float(self.means[unit].mean()) if self._whole_numbers else None
         rng, shape = self.stream(unit, FIELD), (2 * WAVES, self.size)
         amplitudes = self.errors.paths(self.map.times.positions, shape, rng)
         amplitudes += rng.standard_normal(shape, np.float32) * self.errors.lasting**0.5
         scatter = UnitScatter(
-            self.map.counts[pieces],
-            overlap.area[pieces],
+            counts,
+            area,
             overlap.grid.xy(overlap.cell[pieces]),
             None if self.surfaces is None else self.surfaces[pieces],
-            Scatter.implied_by(self.errors, people),
+            Scatter.implied_by(self.errors, lived_area(counts.sum(axis=1), area), people),
             amplitudes,
             lambda key: self.stream(unit, PIECES, key),
         )

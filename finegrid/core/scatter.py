@@ -21,6 +21,8 @@ SMALLEST_SHAPE = 1e-6
 MISLED = 0.08
 # Errors of small zones average out over a unit, so a closer fit than this earns no more trust.
 LEAST_SPREAD = 0.18
+# Km2 of built-up land, up to which a unit is taken as one place.
+NEIGHBOURHOOD = 1.0
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,27 @@ class Scatter:
     even: float
 
     @classmethod
-    def implied_by(cls, errors: Errors, people: float | None = None) -> Self:
-        """The scatter under a model with these errors. `people` is the count, if it is of things.
+    def implied_by(cls, errors: Errors, lived: float, people: float | None = None) -> Self:
+        """The scatter under a model with these errors, in a unit whose count fills `lived` km2.
 
-        Things come whole, which adds as much variance as placing each one at random would.
+        `people` is the count if it is of whole things, which adds the variance of placing each
+        at random.
         """
-        spread = max(errors.spread, LEAST_SPREAD)
-        clumping = min(0.2 * spread**2, 1) + (1 / max(people, 1) if people else 0)
-        return cls(1 / clumping, 0.4 * spread**0.5, min(5 * spread**2, 1))
+        spread, neighbourhoods = max(errors.spread, LEAST_SPREAD), max(lived / NEIGHBOURHOOD, 1)
+        # Clumps do not grow with a large unit. Its neighbourhoods differ smoothly instead.
+        clumping = min(0.23 * spread**2, 1) / neighbourhoods + (1 / max(people, 1) if people else 0)
+        swell = min(0.16 * spread + spread**2 * np.log2(neighbourhoods), 1)
+        return cls(1 / clumping, float(np.sqrt(swell)), min(5 * spread**2, 1))
+
+
+def lived_area(counts: Floats, area: Floats) -> float:
+    """The area that a count would fill at the density at which it is mapped, on average.
+
+    >>> lived_area(np.array([5.0, 5.0, 0.0]), np.ones(3))
+    2.0
+    """
+    shares = ratio(counts, counts.sum(keepdims=True))
+    return float(1 / (ratio(shares**2, area).sum() or np.inf))
 
 
 @dataclass(frozen=True, eq=False)

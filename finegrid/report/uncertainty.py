@@ -87,7 +87,7 @@ def uncertainty_section(
         "How sure the map is",
         [
             "Intervals of cells do not add up: neighbours' errors partly cancel. For any larger "
-            "area, `finegrid aggregate` sums the draws.",
+            "area, the command finegrid aggregate sums the draws.",
             Chart(pictures_figure(view, pictures, "Count per cell", columns=2), caption),
         ],
         methods=[

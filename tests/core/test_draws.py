@@ -48,6 +48,15 @@ def test_the_mean_of_the_draws_is_the_map(spread, shift):
     assert np.abs(mean - counts.counts).sum() / 2 / counts.counts.sum() < shift
 
 
+def test_clumps_do_not_grow_with_the_unit():
+    def relative_sd(side):
+        region = region_of([box(0, 0, side, side)], [side**2 + 0.5])
+        counts = allocate(region, lambda cells: np.ones((len(cells), 1)))
+        return np.median(every_draw(Draws(counts, Errors(0.2), 300)).std(axis=2) / counts.counts)
+
+    assert 1 < relative_sd(6000) / relative_sd(1000) < 1.5
+
+
 def test_masked_pieces_stay_empty_but_pieces_without_weight_do_not():
     mask = Layer("water", "share", "mask", "mask")
     region = region_of([box(0, 0, 300, 100)], [90], {mask: [[1, 0, 0]]})
@@ -94,7 +103,7 @@ def test_only_the_totals_that_are_kept_stay_still(kept):
     counted_siblings = siblings @ np.isfinite(known)
     alone = counted_siblings == 1 if kept == "parent" else kept == "unit"
     assert np.array_equal(totals.std(axis=2) < 1e-6, np.isfinite(known) & alone)
-    assert np.log(totals[0]).std() == pytest.approx(0.3, rel=0.5 if kept == "parent" else 0.05)
+    assert np.log(totals[0]).std() == pytest.approx(0.3, rel=0.05)
     if kept == "parent":
         for family in (region.units.parent == name for name in set(region.units.parent)):
             sums = (totals * np.isfinite(known)[:, :, None])[family].sum(axis=0)
