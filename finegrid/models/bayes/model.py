@@ -119,7 +119,7 @@ class Bayes(Model):
         require_count("draws", draws, 1)
         return to_arviz(self.results_.tree(draws, self.seed))
 
-    def summary(self, draws: int = DRAWS) -> pd.DataFrame:
+    def parameter_summary(self, draws: int = DRAWS) -> pd.DataFrame:
         """Each parameter's mean, SD and 90% interval, with ArviZ's effective size and R-hat."""
         from finegrid.models.bayes.arviz_bridge import convergence
 

@@ -52,7 +52,7 @@ def test_predictive_checks_notice_a_count_that_the_model_cannot_make():
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_arviz_summarises_it_and_its_loo_matches_the_closed_form(model):
     assert model.posterior()["posterior"]["range"].shape == (1, 500)
-    summary = model.summary()
+    summary = model.parameter_summary()
     assert summary.loc["floors", "mean"] == pytest.approx(model.draws()["floors"].mean())
     assert summary["ess_bulk"].min() > 50
     loo = model.loo()
