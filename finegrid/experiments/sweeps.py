@@ -96,12 +96,12 @@ def score_variants(
             region = gridded.region().observed()
             chosen = {at: each for at, each in enumerate(variants) if each.resolution == size}
             names, models = _distinct(chosen)
+            # Kept apart from a comparison's fits, or a fresh run would claim to be resuming.
+            inputs = (identity := gridded.identity()) and f"sweep of {identity}"
             for turn, protocol in enumerate(protocols or [study.compare.protocol]):
                 splits = trials_by_split(study.replace(compare={"protocol": protocol}), region)
                 trials, everything = next(iter(splits.values())), Selection(tuple(region.sets))
-                done = cross_validate(
-                    region, models, [everything], trials, inputs=gridded.identity()
-                )
+                done = cross_validate(region, models, [everything], trials, inputs=inputs)
                 scores = done.scores.set_index("model")[SCORES]
                 run = {name: len(predictions) + at for at, name in enumerate(models)}
                 predictions += [

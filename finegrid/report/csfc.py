@@ -72,6 +72,8 @@ def gains_figure(gains: pd.DataFrame) -> Figure:
         label_rows(axes, steps)
         axes.set_yticklabels(steps if axes is all_axes[0] else [""] * len(steps))
         axes.set(title=PROTOCOLS[protocol], xlabel="Change in RMSE, %")
+        # One wide interval should not squeeze all the others.
+        axes.set_xlim(right=min(axes.get_xlim()[1], max(100, 110 * rows["change"].max())))
     legend_below(figure, all_axes[0])
     return figure
 

@@ -89,8 +89,8 @@ def _scatter_figure(errors: pd.DataFrame) -> Figure:
     for axes, (name, own) in zip(all_axes, groups, strict=True):
         for label, part in densities.loc[own.index].groupby(own["density_class"], observed=True):
             x, y = part.to_numpy().T
-            look = styles[label] | {"alpha": 0.65, "linewidths": 0, "rasterized": len(own) > 1000}
-            axes.scatter(x, y, s=14, label=f"{label} density", **look)
+            dots = axes.scatter(x, y, s=14, label=f"{label} density", **styles[label])
+            dots.set(alpha=0.65, linewidth=0, rasterized=len(own) > 1000)
         axes.plot(limits, limits, color=MUTED, linewidth=0.8)
         r2 = score(own["observed"].to_numpy(), own["predicted"].to_numpy())["r2"]
         axes.text(0.03, 0.97, f"R² of counts {number(r2)}", transform=axes.transAxes, va="top")

@@ -38,10 +38,10 @@ def curves_figure(curves: Mapping[str, Curves], *, columns: int = 3) -> Figure:
     for axes, (title, each) in zip(all_axes, curves.items(), strict=True):
         _draw(axes, each)
         axes.set_title(short(title, 130 // min(columns, len(curves))))
-        if not shared and each.series.nunique() > 1:
-            axes.legend(fontsize=8)
+        if not shared and axes.lines:
+            axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     handles, names = all_axes[0].get_legend_handles_labels()
-    if shared and len(names) > 1:
+    if shared and names:
         across = min(len(names), max(1, 110 // (max(map(len, names)) + 8)))
         figure.legend(handles, names, loc="outside lower center", ncols=across)
     return figure
@@ -49,7 +49,7 @@ def curves_figure(curves: Mapping[str, Curves], *, columns: int = 3) -> Figure:
 
 def sweep_figure(scores: pd.DataFrame, labels: Sequence[str]) -> Figure:
     """A panel for each model whose parameters were varied, and one for all the others."""
-    return curves_figure(dict(_panels(scores, labels)), columns=2)
+    return curves_figure(dict(_panels(scores, labels)), columns=1)
 
 
 def sweep_section(scores: pd.DataFrame, labels: Sequence[str]) -> Section:
@@ -125,6 +125,11 @@ def _draw(axes: Axes, curves: Curves) -> None:
         axes.set(ylim=(len(steps) - 0.5, -0.5), xlabel="RMSE")
         axes.locator_params(axis="x", nbins=5)
     (axes.yaxis if numeric else axes.xaxis).set_major_formatter(_whole_tick)
+    # An axis of at least 1% keeps rounding errors from looking like differences.
+    if (middle := rows["rmse"][series.isin(best)].mean()) > 0:
+        ends = middle * np.array([[0.995], [1.005]])
+        axes.update_datalim(np.hstack([ends, ends]), updatex=not numeric, updatey=numeric)
+        axes.autoscale_view()
 
 
 def _whole_tick(value: float, _position: object = None) -> str:

@@ -193,21 +193,23 @@ def test_the_demo_and_then_the_command_on_its_files(tmp_path):
     assert "even.tif" in set(pd.read_csv(out / "errors.csv")["map"])
 
 
-def held_out_changes(run):
-    return run.gains.query("protocol == 'held_out'").set_index("step")["change"]
+def held_out_rmse(run, *models):
+    return run.scores.set_index("model")["rmse"][list(models)].tolist()
 
 
 @pytest.mark.slow
-def test_kashiwa(data):
+def test_kashiwa_scores_as_the_docs_say(data):
     run = finegrid.csfc_recipe(data / "kashiwa" / "study.toml", **LIGHT)
     assert "Transposition by activity" in run.skipped
-    assert held_out_changes(run)["Constraint by buildings"] < -0.3
+    found = held_out_rmse(run, "CSFC", "CSFC + buildings", "All steps", "IVM", "Ye et al.")
+    assert found == pytest.approx([2936, 1445, 1486, 969, 1583], rel=0.02)
 
 
 @pytest.mark.slow
-def test_helsinki_with_night_activity(data):
+def test_helsinki_with_night_activity_scores_as_the_docs_say(data):
     example = Path(__file__).parents[3] / "examples" / "helsinki_csfc.toml"
     study = validate(read_document(example), finegrid.Study, source="", folder=data / "helsinki")
-    run = finegrid.csfc_recipe(study, **LIGHT | {"resolutions": [200]})
+    run = finegrid.csfc_recipe(study, **LIGHT)
     assert "Constraint by buildings" in run.skipped
-    assert held_out_changes(run)["Transposition by activity"] < 0
+    found = held_out_rmse(run, "TFC", "CSFC", "CSFC + activity", "IVM", "Ye et al.")
+    assert found == pytest.approx([3126, 3263, 3004, 2553, 2763], rel=0.02)
