@@ -9,7 +9,7 @@ from .experiments.checking import check as check
 from .experiments.comparing import compare as compare
 from .experiments.csfc.run import csfc_recipe as csfc_recipe
 from .experiments.demo import simulate as simulate
-from .experiments.electricity.run import study_electricity as study_electricity
+from .experiments.electricity.run import electricity_recipe as electricity_recipe
 from .experiments.landuse.run import classify_land_use as classify_land_use
 from .experiments.landuse.study import LandUseStudy as LandUseStudy
 from .experiments.mapping import load_run as load_run

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from finegrid.cli import recipes, zones
+from finegrid.cli.options import Out, Overwrite, StudyFile, Workers
 from finegrid.cli.terminal import say, session, show
 from finegrid.core.errors import InputError
 
@@ -17,12 +18,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file (TOML).")]
-Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Write into a folder that holds other work.")
-]
-Workers = Annotated[int | None, typer.Option(min=1, help="Cores to use. Default: all.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at this address.")
 ]
@@ -174,31 +169,6 @@ def landuse(
         run.save(out, overwrite=overwrite)
     show(run.scores.reset_index())
     say(f"Wrote {out / 'parcels.gpkg'}. Open {out / 'report.html'}")
-
-
-@app.command()
-def electricity(
-    study: StudyFile,
-    out: Out,
-    outside: Annotated[
-        Path | None, typer.Option(metavar="RASTER", help="Another map to compare with.")
-    ] = None,
-    year: Annotated[int | None, typer.Option(help="The year that the other map shows.")] = None,
-    overwrite: Overwrite = False,
-    workers: Workers = None,
-) -> None:
-    """Compare, map and explain yearly counts with one forest."""
-    from finegrid.experiments.electricity.run import study_electricity
-    from finegrid.experiments.study import load_study
-    from finegrid.io.folders import require_free
-
-    with session(workers):
-        settings = load_study(study)
-        require_free(out, "electricity", settings.name, overwrite=overwrite)
-        run = study_electricity(settings, outside=outside, year=year)
-        run.save(out, overwrite=overwrite)
-    show(run.errors)
-    say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from finegrid.cli.options import Out, Overwrite, StudyFile, Workers
 from finegrid.cli.terminal import say, session, show
 
 app = typer.Typer(
@@ -14,8 +15,8 @@ app = typer.Typer(
 
 @app.command()
 def csfc(
-    study: Annotated[Path, typer.Argument(metavar="STUDY", help="A study file (TOML).")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    study: StudyFile,
+    out: Out,
     outside: Annotated[
         list[Path] | None,
         typer.Option(metavar="RASTER", help="Counts per cell to compare with. May be repeated."),
@@ -29,10 +30,8 @@ def csfc(
         list[str] | None,
         typer.Option(metavar="ID", help="A central parent, for the filter. May be repeated."),
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Write into a folder that holds other work.")
-    ] = False,
-    workers: Annotated[int | None, typer.Option(min=1, help="Cores to use. Default: all.")] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
 ) -> None:
     """Measure what each step of CSFC gains, and map with all of them."""
     from finegrid.experiments.csfc.run import RESOLUTIONS, csfc_recipe
@@ -51,4 +50,29 @@ def csfc(
         )
         run.save(out, overwrite=overwrite)
     show(run.scores[["model", "protocol", "r2", "rmse", "mae", "status"]])
+    say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
+
+
+@app.command()
+def electricity(
+    study: StudyFile,
+    out: Out,
+    outside: Annotated[
+        Path | None, typer.Option(metavar="RASTER", help="Another map to compare with.")
+    ] = None,
+    year: Annotated[int | None, typer.Option(help="The year that the other map shows.")] = None,
+    overwrite: Overwrite = False,
+    workers: Workers = None,
+) -> None:
+    """Compare, map and explain yearly counts with one forest."""
+    from finegrid.experiments.electricity.run import electricity_recipe
+    from finegrid.experiments.study import load_study
+    from finegrid.io.folders import require_free
+
+    with session(workers):
+        settings = load_study(study)
+        require_free(out, "recipe electricity", settings.name, overwrite=overwrite)
+        run = electricity_recipe(settings, outside=outside, year=year)
+        run.save(out, overwrite=overwrite)
+    show(run.errors)
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")

@@ -78,12 +78,12 @@ def _land_use(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
 
 def _electricity(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     """Map domestic electricity over seven years, with image features if PyTorch is installed."""
-    from finegrid.experiments.electricity.run import study_electricity
+    from finegrid.experiments.electricity.run import electricity_recipe
     from finegrid.experiments.electricity.simulated import write_electricity_study
 
     images = imagery.is_installed()
     study = write_electricity_study(city.build_city("small"), folder, images=images)
-    run = study_electricity(study, outside=folder / "inputs" / "product.tif")
+    run = electricity_recipe(study, outside=folder / "inputs" / "product.tif")
     if not images:
         with noting(run.manifest):
             logging.getLogger(__name__).warning(

@@ -1,4 +1,4 @@
-"""`finegrid electricity`: one forest over all years, compared, mapped and explained."""
+"""`finegrid recipe electricity`: one forest over all years, compared, mapped and explained."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -98,7 +98,7 @@ class ElectricityRun:
         return [*sections, correlations_section(self.correlations)]
 
 
-def study_electricity(
+def electricity_recipe(
     study: str | Path | Study, *, outside: "RasterSource | None" = None, year: int | None = None
 ) -> ElectricityRun:
     """Run the recipe. What the study sets under [compare] and [models.rf] overrides its choices.
@@ -127,6 +127,6 @@ def study_electricity(
     if forest["status"] != "ok":
         raise InputError(f"The forest cannot be scored on {study.name!r}. {forest['reason']}")
     mapped = make_map(study, "rf")
-    record = compared.manifest | mapped.manifest | {"command": "electricity"}
+    record = compared.manifest | mapped.manifest | {"command": "recipe electricity"}
     record["notes"] = all_notes(compared.manifest, mapped.manifest)
     return ElectricityRun(compared, mapped, other, record)

@@ -124,7 +124,7 @@ def test_the_command_runs_on_one_year_and_follows_the_study(plain, tmp_path):
     pd.read_csv(plain / "residents.csv").query("year == 2013").to_csv(plain / "first.csv")
     assert len(load_study(plain / "first.toml").region().times) == 1
     out, outside = tmp_path / "run", plain / "inputs/product.tif"
-    arguments = ["electricity", plain / "first.toml", "--out", out, "--outside", outside]
+    arguments = ["recipe", "electricity", plain / "first.toml", "--out", out, "--outside", outside]
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0
     assert json.loads((out / "run.json").read_text())["parameters"]["trees"] == 20

@@ -1,0 +1,13 @@
+"""The arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="A study file (TOML).")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Write into a folder that holds other work.")
+]
+Workers = Annotated[int | None, typer.Option(min=1, help="Cores to use. Default: all.")]
