@@ -97,14 +97,15 @@ def set_differences(
 def shapley_shares(scores: pd.DataFrame, selections: Sequence[Selection]) -> pd.DataFrame:
     """Each set's mean gain in R2 over all orders of entry, counting no covariates as R2 = 0.
 
-    The gains add up to the R2 of all sets. A model needs a score for every subset.
+    The gains add up to the R2 of all sets. A model needs a score for every subset, and one that
+    ignores its covariates has no shares.
     """
     sets, rows = selections[-1].sets, []
     for model, own in scores.groupby("model", sort=False):
         r2 = own.set_index("covariates")["r2"].dropna()
         value = {frozenset(each.sets): r2[each.name] for each in selections if each.name in r2}
         value[frozenset()] = 0.0
-        if len(sets) < 2 or len(value) < 2 ** len(sets):
+        if r2.nunique() < 2 or len(value) < 2 ** len(sets):
             continue
         for name in sets:
             gain = sum(

@@ -54,7 +54,8 @@ def dependence_figure(dependence: pd.DataFrame) -> Figure:
         curve = curves.get_group(name)
         axes.plot(curve["value"], curve["density"])
         axes.set_ylim(0, 1.15 * curve["density"].max() or 1)
-        axes.set_title(short(name, 22), size=9)
+        lines = name.split(".", 1) if len(name) > 22 else [name]
+        axes.set_title("\n".join(short(line, 24) for line in lines), size=9)
         axes.set_xlabel({"amount": "per km²", "share": "share"}.get(curve["nature"].iloc[0], ""))
         axes.locator_params(nbins=3)
         axes.xaxis.set_major_formatter(tick)

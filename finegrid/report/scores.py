@@ -49,7 +49,7 @@ def ablation_figure(scores: pd.DataFrame) -> Figure:
     errors = 100 * (scores["relative_rmse"] - 1) if baseline else scores["rmse"]
     r2 = scores["r2"]
     measures = (
-        (left, "R² (higher is better)", r2, (min(r2.quantile(0.7) - 1, -0.25), 1)),
+        (left, "R² (higher is better)", r2, (min(r2.quantile(0.7) - 1, -1), 1)),
         (
             right,
             "RMSE against the baseline, %" if baseline else "RMSE",

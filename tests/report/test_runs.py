@@ -32,8 +32,10 @@ def test_a_comparison_reports_every_analysis(tmp_path):
     run = fg.compare(study, ["area", "gtwr"])
     html = read_report(run.save(tmp_path / "run"))
     assert len(pd.read_csv(tmp_path / "run" / "scores.csv")) == 6
-    for split in ("random folds", "folds by parent", "folds forward in time"):
+    for split in ("random folds", "folds by parent"):
         assert f"Under {split}, with all covariates, gtwr has the lowest RMSE. Signif" in html
+    # Forecasting the evening from noon, gtwr expects the shops to be full.
+    assert "Under folds forward in time, with all covariates, area has the lowest" in html
     for words in ("The centre fills by day", "Shapley", "local coefficients", "each selection"):
         assert words in html
     assert "best by gtwr" in run._repr_html_()
