@@ -16,7 +16,6 @@ from finegrid.core.arrays import Floats, Ints
 
 LogDensity = Callable[[Floats], float]
 DIFFERENCE = 5e-3
-DEGREES_OF_FREEDOM = 10
 
 
 class Proposal(NamedTuple):
@@ -24,6 +23,7 @@ class Proposal(NamedTuple):
 
     centre: Floats
     scale: Floats
+    degrees: int = 10
 
 
 class Points(NamedTuple):
@@ -86,10 +86,10 @@ def importance_sample(
     The ratio of target to proposal varies slowly, so it is taken from the nearest node of a
     lattice in the two dear directions. The draws themselves stay continuous.
     """
-    centre, scale = proposal
+    centre, scale, degrees = proposal
     dimension = len(centre)
     uniform = qmc.Halton(dimension + 1, seed=rng).random(size).clip(1e-9, 1 - 1e-9)
-    stretch = np.sqrt(DEGREES_OF_FREEDOM / special.chdtri(DEGREES_OF_FREEDOM, uniform[:, -1:]))
+    stretch = np.sqrt(degrees / special.chdtri(degrees, uniform[:, -1:]))
     standard = special.ndtri(uniform[:, :-1]) * stretch
     spacing = np.minimum(1, 0.35 / scale.diagonal()[:2])
     snapped = standard.copy()
@@ -97,17 +97,20 @@ def importance_sample(
     order = np.lexsort((snapped[:, 1], snapped[:, 0]))
     standard, snapped = standard[order], snapped[order]
     nodes = centre + (snapped[:, None, :] * scale).sum(axis=2)
-    distance = (snapped**2).sum(axis=1) / DEGREES_OF_FREEDOM
+    distance = (snapped**2).sum(axis=1) / degrees
     log_ratio = np.array([density(node) for node in nodes])
-    log_ratio += (DEGREES_OF_FREEDOM + dimension) / 2 * np.log1p(distance)
+    log_ratio += (degrees + dimension) / 2 * np.log1p(distance)
     return Points(centre + standard @ scale.T, nodes, special.softmax(log_ratio))
 
 
 def adapt(proposal: Proposal, points: Points) -> Proposal:
-    """Move a proposal towards its weighted draws, as far as their number allows."""
+    """Move a proposal towards its weighted draws, as far as their number allows.
+
+    A posterior that needs this is far from normal, so the tails also become heavier.
+    """
     trust = points.effective / (points.effective + 2 * len(proposal.centre))
     mean = points.weights @ points.scores
     centre = trust * mean + (1 - trust) * proposal.centre
     spread = (points.scores - centre).T * points.weights @ (points.scores - centre)
     covariance = trust * spread + (1 - trust) * proposal.scale @ proposal.scale.T
-    return Proposal(centre, np.linalg.cholesky(covariance))
+    return Proposal(centre, np.linalg.cholesky(covariance), degrees=4)

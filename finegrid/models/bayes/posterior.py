@@ -198,11 +198,14 @@ class FastPosterior(Posterior):
     def _sample(self, size: int, seed: int) -> Draws:
         rng, prior = np.random.default_rng(seed), self.problem.prior
         proposal, points = self.proposal, self.points
-        for _ in range(2):
-            if points.effective > 0.6 * len(points.weights):
-                break
-            proposal = adapt(proposal, points)
-            points = importance_sample(self._density, proposal, 4 * POINTS, rng)
+        # Where the data say little, the field and the unit term can stand in for each other. That
+        # gives long shoulders, which a few points around the mode miss however even their weights.
+        vague = np.linalg.norm(proposal.scale, axis=1).max() > 0.3
+        if vague or points.effective < 0.6 * POINTS:
+            proposal = proposal._replace(scale=1.5 * proposal.scale, degrees=4)
+            for _ in range(2):
+                pilot = importance_sample(self._density, proposal, max(size // 3, 2 * POINTS), rng)
+                proposal = adapt(proposal, pilot)
         coefficients = []
 
         def density(scores: Floats) -> float:
