@@ -165,7 +165,7 @@ class PoiSettings(Classed):
         if labelled is not None:
             spots = features.geometry.to_wkb().isin(labelled.representative_point().to_wkb())
             own = spots.to_numpy() & pd.notna(classes)
-            classes = np.where(own, None, classes)
+            classes = np.where(own, np.array(None), classes)
             if pd.isna(classes).all():
                 raise InputError(
                     f"{features.name}: every POI is one of the labelled polygons, so it would give "
