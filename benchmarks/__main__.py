@@ -1,15 +1,19 @@
 """Run the named benchmarks, or all, and update `build/bench.json`.
 
 A benchmark is an entry of `JOBS` in a module `bench_*.py`: a function that returns one row.
+Each runs in a process of its own.
 """
 
 import json
 import pkgutil
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 
 import benchmarks
+from benchmarks.harness import run_job
 
 RESULTS = Path("build/bench.json")
 
@@ -18,13 +22,15 @@ def main(names: list[str]) -> None:
     jobs = {}
     for module in pkgutil.iter_modules(benchmarks.__path__):
         if module.name.startswith("bench_"):
-            jobs |= import_module(f"benchmarks.{module.name}").JOBS
+            path = f"benchmarks.{module.name}"
+            jobs |= dict.fromkeys(import_module(path).JOBS, path)
     if unknown := set(names) - set(jobs):
         sys.exit(f"Unknown benchmarks {sorted(unknown)}. Choose from {sorted(jobs)}.")
     RESULTS.parent.mkdir(exist_ok=True)
     for name in names or jobs:
         try:
-            result = {"name": name} | jobs[name]()
+            with ProcessPoolExecutor(1, get_context("spawn")) as process:
+                result = process.submit(run_job, jobs[name], name).result()
         except LookupError as missing:
             if "FINEGRID_DATA" not in str(missing):
                 raise
