@@ -80,7 +80,7 @@ class Block(Shared):
         row, column = np.divmod(self.cell, self.grid.shape[1])
         row, column = row - row.min(), column - column.min()
         shape = int(row.max()) + 1, int(column.max()) + 1
-        return row * shape[1] + column, shape
+        return row.astype(np.intp) * shape[1] + column, shape
 
 
 @dataclass(frozen=True, eq=False)

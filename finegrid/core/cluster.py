@@ -132,7 +132,7 @@ class Cluster:
 
     def _submit(self, kind: str, function: Callable[..., Any], *arguments: Any) -> Future:
         key = f"finegrid-{kind}-{uuid.uuid4().hex}"
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 EB"}):
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
             return self.client.submit(function, *arguments, key=key)
 
 

@@ -17,6 +17,8 @@ from finegrid.core.sampling import cells_per_unit, join_samples, sample_block
 
 log = logging.getLogger(__name__)
 _sampling = threading.Lock()
+# A pass over this many pieces is slow, so small samples are drawn from one larger first sample.
+MANY_PIECES, FIRST_SAMPLE = 4_000_000, 300_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,22 +80,31 @@ class Survey:
         """One block of about `max_cells` weighted cells, drawn once for all folds."""
         if isinstance(self.blocks[0], Block) and self.pieces.sum() <= max_cells:
             return self
+        if self.pieces.sum() > MANY_PIECES and max_cells < FIRST_SAMPLE and not self._is_sample:
+            return self.sample(FIRST_SAMPLE, extra).sample(max_cells, extra)
         with _sampling:
-            key = max_cells, frozenset(extra)
-            if key not in self.samples:
-                quota = cells_per_unit(self.pieces, max_cells)
-                layers = *self.statistics, *extra
+            # Which cells are drawn does not depend on `extra`.
+            for (size, held), sample in self.samples.items():
+                if size == max_cells and held.issuperset(extra):
+                    return sample
+            sample = self.samples[max_cells, frozenset(extra)] = self._draw(max_cells, extra)
+            return sample
 
-                def draw(index: int) -> Block:
-                    return sample_block(
-                        self.load(index), layers, quota, self.pieces, self.area, self.statistics
-                    )
+    @property
+    def _is_sample(self) -> bool:
+        return isinstance(self.blocks[0], Block) and self.blocks[0].is_sample
 
-                parts = run_tasks(draw, range(len(self.blocks)), portable=True)
-                block = join_samples(list(parts), self.area)
-                pieces = np.bincount(block.unit, minlength=len(self.ids))
-                self.samples[key] = replace(self, blocks=[block], pieces=pieces, samples={})
-            return self.samples[key]
+    def _draw(self, max_cells: int, extra: tuple[Layer, ...]) -> "Survey":
+        quota, layers = cells_per_unit(self.pieces, max_cells), (*self.statistics, *extra)
+
+        def draw(index: int) -> Block:
+            block = self.load(index)
+            return sample_block(block, layers, quota, self.pieces, self.area, self.statistics)
+
+        parts = run_tasks(draw, range(len(self.blocks)), portable=True)
+        block = join_samples(list(parts), self.area)
+        pieces = np.bincount(block.unit, minlength=len(self.ids))
+        return replace(self, blocks=[block], pieces=pieces, samples={})
 
     def _fill(self, block: Block) -> Block:
         """Give nodata its unit's value, which leaves unit means as they were."""
