@@ -12,7 +12,7 @@ from matplotlib.colors import FuncNorm, Normalize, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, Ints
 from finegrid.core.projection import local_crs
 from finegrid.report.overview import Overview
 from finegrid.report.style import INK, SEQUENTIAL, WIDTH, panels, short, styled, tick
@@ -24,7 +24,7 @@ MOST_OUTLINES = 1000
 Frame = tuple[float, float, float, float]
 
 
-def frame_around(xy: Floats, weights: Floats) -> Frame:
+def frame_around(xy: Floats | Ints, weights: Floats) -> Frame:
     """A box around nearly all of the weight, so that empty sea does not shrink the rest."""
     weights = weights if weights.any() else np.ones(len(xy))
     ends = np.quantile(xy, [0.005, 0.995], axis=0, weights=weights, method="inverted_cdf")

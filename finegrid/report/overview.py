@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import shapely
 
-from finegrid.core.arrays import Floats, Ints, ratio
+from finegrid.core.arrays import Bools, Floats, Ints, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.scratch import scratch
@@ -40,7 +40,7 @@ class Overview:
         rows, columns = self.grid.shape
         return -(-rows // self.factor), -(-columns // self.factor)
 
-    def pieces(self, values: Floats) -> Floats:
+    def pieces(self, values: Floats | Bools) -> Floats:
         """The picture of one amount per piece, such as a column of the map's counts."""
         sums = np.zeros(self._cells.size)
         for start in range(0, len(values), CHUNK):
