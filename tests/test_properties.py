@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -136,7 +136,8 @@ def test_simple_models_keep_totals_whatever_the_town_and_the_row_order(town):
 
 
 @pytest.mark.slow
-@settings(max_examples=25)
+@settings(max_examples=20)
+@example(Town(8989, 12, "voronoi", "huge", 2, CRS, 5000))
 @given(towns)
 def test_every_model_keeps_totals_whatever_the_town_and_the_row_order(town):
     assert_sound(town, MODELS.names())

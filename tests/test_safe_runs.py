@@ -14,7 +14,17 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from finegrid import InputError, compare, computing, load_comparison, load_run, load_study, make_map
+from finegrid import (
+    InputError,
+    aggregate,
+    compare,
+    computing,
+    load_comparison,
+    load_run,
+    load_study,
+    make_map,
+    score,
+)
 from finegrid.evaluation.resuming import key_of
 from finegrid.io.folders import read_manifest, staged_folder
 from finegrid.io.journal import Journal
@@ -134,9 +144,10 @@ def test_a_journal_cut_at_any_byte_gives_whole_records_and_takes_more(tmp_path):
     assert found == records
 
 
-# The command line, with a model that notes each fit and can die or hang at the fifth.
+# The command line, with a model that notes each fit and signals its own process at the fifth.
 CHILD = """
-import os, signal, sys, time
+import os, signal, time
+from pathlib import Path
 from finegrid import MODELS
 from finegrid.cli import main
 from finegrid.models.linear import Linear
@@ -146,10 +157,11 @@ fits = []
 class Mortal(Linear):
     def fit(self, region):
         fits.append(1)
-        if len(fits) == 5 and os.environ["FATE"] == "killed":
-            os.kill(os.getpid(), signal.SIGKILL)
-        if len(fits) == 5 and os.environ["FATE"] == "interrupted":
-            os.kill(os.getpid(), signal.SIGINT)
+        if len(fits) == 5 and os.environ["FATE"]:
+            cache = Path(os.environ["FINEGRID_CACHE"])
+            while sum(each.read_text().count("\\n") for each in cache.glob("fits-*")) < 4:
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.Signals[os.environ["FATE"]])
             time.sleep(3600)
         return super().fit(region)
 
@@ -160,8 +172,8 @@ main()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("fate", "death"), [("killed", "SIGKILL"), ("interrupted", "SIGINT")])
-def test_a_rerun_after_a_death_halfway_equals_an_undisturbed_run(study, monkeypatch, fate, death):
+@pytest.mark.parametrize("death", ["SIGKILL", "SIGINT"])
+def test_a_rerun_after_a_death_halfway_equals_an_undisturbed_run(study, monkeypatch, death):
     study.write_text(TOWN.replace("folds = 3", "folds = 8") + "[report]\nmap = false\nexplain = []")
     script, out = study.with_name("child.py"), study.with_name("out")
     script.write_text(CHILD)
@@ -172,11 +184,11 @@ def test_a_rerun_after_a_death_halfway_equals_an_undisturbed_run(study, monkeypa
         command = [sys.executable, script, "compare", study, *options]
         return subprocess.run(command, capture_output=True, text=True, timeout=600)
 
-    died = run(fate)
+    died = run(death)
     assert died.returncode == -signal.Signals[death]
     assert "Traceback" not in died.stderr
     assert not out.exists()
-    rerun = run("spared")
+    rerun = run("")
     assert rerun.returncode == 0, rerun.stderr
     assert "Resuming: 4 of 16 fits" in rerun.stderr
     assert not journals(study)
@@ -287,6 +299,9 @@ def test_run_folders_load_after_a_move_without_their_inputs_and_run_no_code(stud
     shutil.rmtree(study.parent)
     assert_array_equal(load_run(tmp_path / "map").map.raster(), mapped.map.raster())
     assert_same(load_comparison(tmp_path / "scores"), compared)
+    units = town()[0]
+    np.testing.assert_allclose(aggregate(tmp_path / "map", units)["mean"], units["people"])
+    assert score(tmp_path / "map", units, "people")["misplaced"][0] < 0.1
     with pytest.raises(InputError, match="holds no whole comparison"):
         load_comparison(tmp_path / "map")
 

@@ -100,6 +100,8 @@ def upper_keys(text):
 VARIANTS = {
     "byte-order mark": lambda text: "\ufeff" + text,
     "Windows line ends": lambda text: text.replace("\n", "\r\n"),
+    "old Mac line ends": lambda text: text.replace("\n", "\r"),
+    "full-width letters": lambda text: text.replace('"id"', '"ｉｄ"'),
     "blank lines, tabs and comments": lambda text: text.replace("\n", "  # why\n\n\t"),
     "keys in capitals": upper_keys,
     "names in capitals": lambda text: re.sub('"(people|pois|id|x)"', lambda m: m[0].upper(), text),
@@ -127,9 +129,11 @@ def test_a_study_file_as_people_type_it(clean, change):
         (TOWN.replace("= 100", "= true").encode(), "`resolution` cannot be true"),
         (TOWN.replace("data/", "data\\").encode(), "forward slashes"),
         (b"format = 2\n" + TOWN.encode(), "`format` is 2"),
+        (TOWN.replace("name = ", "name =\xa0").encode(), r"name =\\xa0.*plain spaces"),
+        (f"```toml\n{TOWN}```".encode(), "in '```toml'"),
         (b"", "`units` is missing"),
     ],
-    ids=[str(case) for case in range(8)],
+    ids=[str(case) for case in range(10)],
 )
 def test_a_study_file_that_cannot_be_read_says_why(tmp_path, content, message):
     (tmp_path / "study.toml").write_bytes(content)

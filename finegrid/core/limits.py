@@ -2,7 +2,7 @@
 
 from finegrid.core.errors import InputError
 
-# A map is held in memory. At either of the first two limits that takes about 20 GB.
+# Cells are numbered in 32 bits. A map's values take 8 bytes each, in memory or in a temporary file.
 LIMITS = {
     "cells": 500_000_000,
     "values (cells x time steps)": 1_000_000_000,

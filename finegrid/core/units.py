@@ -64,7 +64,7 @@ class Units:
     @property
     def observed(self) -> Bools:
         """Which units have a count at some time step."""
-        return np.isfinite(self.counts).any(axis=1)
+        return np.asarray(np.isfinite(self.counts).any(axis=1))
 
     def with_counts(
         self,

@@ -90,6 +90,7 @@ def _described(value: Any) -> Any:
         settings = value.get_params(deep=False)
     else:
         raise TypeError(f"the contents of a {type(value).__name__} are unknown")
-    if (code := source_of(type(value))) is None:
-        raise TypeError(f"{type(value).__name__} is defined in no file")
+    kind: type = type(value)
+    if (code := source_of(kind)) is None:
+        raise TypeError(f"{kind.__name__} is defined in no file")
     return {"code": code, "settings": _described(settings)}

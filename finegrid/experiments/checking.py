@@ -15,6 +15,7 @@ from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.region import Region
 from finegrid.core.units import Units
+from finegrid.covariates.activity import Activity
 from finegrid.covariates.base import BoundCovariate
 from finegrid.covariates.identity import fingerprints_of
 from finegrid.evaluation.ablation import selections
@@ -198,7 +199,7 @@ def _try_each_input(study: Study, found: _Findings) -> None:
         grid = Grid.covering(units.geometry, max(east - west, north - south) / STAND_IN_CELLS)
     if units.observed.any():
         with found.noting():
-            if study.adjust and study.adjust.activity in study.covariates:
+            if study.adjust and isinstance(study.covariates.get(study.adjust.activity), Activity):
                 units = study.adjusted(units, grid, study.adjust)
             study.check_report(units)
     for name, covariate in study.covariates.items():

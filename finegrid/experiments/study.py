@@ -66,10 +66,10 @@ class Study(Keys):
     models: dict[str, dict[str, Any]] = Field(
         {}, description="Parameters by model name. The key `model` defines a variant of that one."
     )
-    compare: CompareSettings = CompareSettings()
+    compare: CompareSettings = CompareSettings.model_validate({})
     sweep: SweepSettings | None = None
-    map: MapSettings = MapSettings()
-    report: ReportSettings = ReportSettings()
+    map: MapSettings = MapSettings.model_validate({})
+    report: ReportSettings = ReportSettings.model_validate({})
     day_by_day: bool = Field(False, description="Fit each calendar day on its own.")
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """TOML files read into pydantic models."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,15 +25,19 @@ def load_document(path: str | Path, schema: type[Document]) -> Document:
 
 def read_document(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        text = path.read_text("utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Give the path of a study file.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Give a study file, saved as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
+        # Quoting the line shows what an editor hides, such as a no-break space.
+        at = re.search(r"line (\d+)", str(error))
+        line = ", in " + repr(text.split("\n")[int(at[1]) - 1][:100]) if at else ""
         raise InputError(
-            f"{path} is not valid TOML: {error}. Put text in straight quotes, and write paths "
-            "with forward slashes."
+            f"{path} is not valid TOML: {error}{line}. Put text in straight quotes, use plain "
+            "spaces, and write paths with forward slashes."
         ) from None
 
 

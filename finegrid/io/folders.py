@@ -169,7 +169,7 @@ def _flush(path: Path) -> None:
 
 
 def _earlier_run(folder: Path) -> dict[str, Any]:
-    nothing = {"command": None, "name": None, "files": []}
+    nothing: dict[str, Any] = {"command": None, "name": None, "files": []}
     for name in (MANIFEST, UNFINISHED):
         with suppress(InputError):
             earlier = nothing | read_manifest(folder, name)

@@ -20,7 +20,7 @@ class Journal:
 
     def read(self) -> dict[str, Any]:
         """The records that are whole."""
-        records = {}
+        records: dict[str, Any] = {}
         with suppress(OSError), self.path.open("rb") as file:
             for line in file:
                 checksum, _, text = line.rstrip().partition(b" ")

@@ -230,8 +230,14 @@ def _narrowest(data: Observations, kernel: Kernel) -> Kernel:
     It also leaves three units per parameter. With fewer, multiscale terms imitate one another.
     """
     usable: list[Kernel] = []
+    # Among units with one centre, mgwr would divide by a distance of zero.
+    together = np.unique(data.places.xy, axis=0, return_counts=True)[1].max()
+    if together == len(data.places.xy):
+        raise NotApplicable("All units have one centre. Use smaller cells, or use lm.")
     for bandwidth in np.geomspace(*bandwidth_range(data, kernel), 12)[::-1].tolist():
         kernel = replace(kernel, bandwidth=round(bandwidth) if kernel.adaptive else bandwidth)
+        if kernel.adaptive and kernel.bandwidth <= together:
+            break
         crowded = usable and LocalRegression(data, kernel).influence.mean() > 1 / 3
         if crowded or not _is_well_posed(data, kernel):
             break

@@ -110,6 +110,10 @@ def test_every_key_is_described_and_a_wrong_one_refused(kind):
         KINDS[kind](pth="a")
 
 
+# These need parcels or images, and have tests of their own.
+TESTED_APART = ("landuse", "landscape", "texture", "imagery")
+
+
 @pytest.fixture(scope="module")
 def entries(tmp_path_factory):
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("entries")
@@ -136,7 +140,7 @@ def entries(tmp_path_factory):
 
 
 @pytest.mark.parametrize("grid", [GRID, grid_in(4326, 0.001)], ids=["metres", "degrees"])
-@pytest.mark.parametrize("kind", [kind for kind in KINDS.names() if kind != "imagery"])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS.names() if kind not in TESTED_APART])
 def test_windows_are_slices_of_the_whole(kind, grid, entries):
     path, keys = entries[kind]
     bound = bind(kind, path, Times((6, 7)), grid, **keys)

@@ -87,6 +87,7 @@ def test_every_problem_is_found_in_one_pass(tmp_path, monkeypatch, capsys):
         ('id = "id"', 'id = "code"', "Unknown column 'code'"),
         ('count = "people"', 'count = "id"', "missing"),
         ("resolution = 100", "resolution = 0.001", "the limit is"),
+        ("[grid]", '[adjust]\nactivity = "shops"\n[grid]', "Unknown activity"),
         ("resolution = 100", "resolutoin = 100", "Did you mean 'resolution'"),
     ],
 )
