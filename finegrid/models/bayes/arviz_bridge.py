@@ -17,7 +17,8 @@ BEFORE_1 = az.__version__.startswith("0.")
 
 def to_arviz(tree: xr.DataTree) -> Any:
     if BEFORE_1:
-        return az.InferenceData(**{name: node.to_dataset() for name, node in tree.children.items()})
+        groups: dict[str, Any] = {name: node.to_dataset() for name, node in tree.children.items()}
+        return az.InferenceData(**groups)
     return tree
 
 

@@ -172,10 +172,6 @@ class NutsPosterior(Posterior):
         self.weights = np.full(len(self.states), 1 / len(self.states))
         self._diagnostics = self._diagnose()
 
-    @property
-    def coefficients(self) -> Floats:
-        return self._all.coefficients.mean(axis=0)
-
     def draws(self, size: int, seed: int) -> Draws:
         """Thin each chain evenly, to `size` draws in all if there are more."""
         states, hyper, chains, diverging = self._all

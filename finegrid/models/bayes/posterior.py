@@ -9,7 +9,7 @@ from scipy import optimize
 
 from finegrid.core.arrays import Floats
 from finegrid.models.bayes.covariance import Covariance
-from finegrid.models.bayes.integration import Points, adapt, find_mode, importance_sample
+from finegrid.models.bayes.integration import Points, Proposal, adapt, find_mode, importance_sample
 from finegrid.models.bayes.leave_out import LeftOut, leave_sites_out, mix_left_out
 from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.panel import Panel
@@ -99,6 +99,8 @@ class FastPosterior(Posterior):
     A mean that is not linear is first linearised at the joint mode.
     """
 
+    proposal: Proposal
+
     def __init__(self, problem: Problem, seed: int) -> None:
         self.problem, self._draws = problem, Memo(1)
         mode = self._climb()
@@ -145,12 +147,12 @@ class FastPosterior(Posterior):
         except np.linalg.LinAlgError:
             # Only settings far out in the tails are singular to working precision.
             return -1e30
-        return evidence - scores @ scores / 2
+        return evidence - float(scores @ scores) / 2
 
     def _climb(self) -> Floats:
         """Alternate between the coefficients and the hyperparameters until both rest."""
         problem = self.problem
-        coefficients = np.zeros(problem.shape)
+        coefficients: Floats = np.zeros(problem.shape)
         scores = np.where(np.isin(problem.prior.names, ["range", "rho"]), 0.0, -0.5)
         self.panel = problem.linearised(coefficients)
         if not problem.mean.linear:

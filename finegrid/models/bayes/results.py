@@ -18,7 +18,7 @@ from finegrid.models.bayes.support import Support
 if TYPE_CHECKING:
     import xarray as xr
 
-CHECKED = {"mean": np.mean, "SD": np.std, "median": np.median, "maximum": np.max}
+CHECKED: dict[str, Any] = {"mean": np.mean, "SD": np.std, "median": np.median, "maximum": np.max}
 
 
 def summarise(draws: pd.DataFrame) -> pd.DataFrame:

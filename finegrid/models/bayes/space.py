@@ -95,7 +95,8 @@ class Space:
 
 def _spread_out(sites: Floats, size: int) -> Ints:
     """Pick, again and again, the site farthest from those already picked."""
-    chosen, gap = [], np.full(len(sites), np.inf)
+    chosen: list[int] = []
+    gap = np.full(len(sites), np.inf)
     while len(chosen) < size and gap.max() > 0:
         chosen.append(int(gap.argmax()))
         gap = np.minimum(gap, np.hypot(*(sites - sites[chosen[-1]]).T))

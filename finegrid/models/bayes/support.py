@@ -145,8 +145,9 @@ class CellSupport(Support):
         self.baseline = np.zeros(len(region))
         self.scale = BEND * self.mean_density
         cells = self.sample(region)
-        values = [
-            np.array([cells.column(layer, s) for s in (self.steps if layer.timed else [0])], float)
+        steps = self.steps.tolist()
+        values: list[Floats] = [
+            np.array([cells.column(layer, s) for s in (steps if layer.timed else [0])], np.float64)
             for layer in self.layers
         ]
         self._standardise(values, cells.area)
