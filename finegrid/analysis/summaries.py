@@ -96,20 +96,20 @@ def zone_summaries(draws: Draws, zones: Zones, *, over_time: bool = False) -> di
 def _zone_sums(draws: Draws, unit: int, patch: Patch, taken: sparse.csr_array) -> Iterator[Floats]:
     """A zone that takes part of a piece gets a beta share of it, as the gamma process implies."""
     taken.sort_indices()
-    split = taken.data < 1
-    shares = np.ones((taken.nnz, len(draws)), np.float32)
-    for start, stop in zip(taken.indptr[:-1], taken.indptr[1:], strict=True):
-        if (own := start + np.flatnonzero(split[start:stop])).size:
-            part, piece = taken.data[own], taken.indices[own]
+    entire, split = (taken == 1).astype(np.float32), taken - (taken == 1)
+    shares = np.empty((split.nnz, len(draws)), np.float32)
+    for own in map(slice, split.indptr[:-1], split.indptr[1:]):
+        if size := own.stop - own.start:
+            part, piece = split.data[own], split.indices[own]
             # Keyed by what the zone takes, its draws do not depend on the other zones.
             cells = draws.map.overlap.cell[patch.pieces[piece]].astype("<i8")
             rng = draws.stream(unit, SPLITS, zlib.crc32(cells.tobytes()))
             logs = log_gamma(np.array([part, 1 - part]) * patch.shape[piece], len(draws), rng)
-            shares[own] = special.expit(logs[: len(own)] - logs[len(own) :])
-    ones = np.ones(taken.nnz, np.float32)
-    adding = sparse.csr_array((ones, np.arange(taken.nnz), taken.indptr))
+            shares[own] = special.expit(logs[:size] - logs[size:])
+    entries = np.ones(split.nnz, np.float32), np.arange(split.nnz), split.indptr
+    adding = sparse.csr_array(entries, shape=(taken.shape[0], split.nnz))
     for values in patch.steps:
-        yield adding @ (values[taken.indices] * shares)
+        yield entire @ values + adding @ (values[split.indices] * shares)
 
 
 @dataclass(eq=False)

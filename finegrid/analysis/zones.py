@@ -6,10 +6,12 @@ from typing import Any, Self
 import geopandas as gpd
 import numpy as np
 import shapely
+from pyproj import Transformer
 from scipy import sparse
 
 from finegrid.core.arrays import Bools, Floats, Ints, ratio
 from finegrid.core.errors import InputError
+from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import cell_shares
 
@@ -36,7 +38,7 @@ class Zones:
         if zones.crs is None:
             raise InputError('The zones have no CRS. Name it, as in zones.set_crs("EPSG:4326").')
         grid, starts = counts.grid, counts.overlap.starts
-        shapes = zones.to_crs(grid.crs).make_valid().to_numpy()
+        shapes = _projected(zones, grid)
         units = counts.units.geometry.to_crs(grid.crs).to_numpy()
         unit, zone = shapely.STRtree(shapes).query(units, predicate="intersects")
         parts = shapely.intersection(units[unit], shapes[zone])
@@ -48,7 +50,8 @@ class Zones:
         ones = np.ones(whole.sum()), (zone[whole], unit[whole])
 
         unit, zone, parts = unit[cut], zone[cut], parts[cut]
-        rows, pieces, shares = [np.empty(0, int)], [np.empty(0, int)], [np.empty(0)]
+        rows, pieces = [np.empty(0, int)], [np.empty(0, int)]
+        shares: list[Floats] = [np.empty(0)]
         for batch in (starts[unit] // BATCH == each for each in np.unique(starts[unit] // BATCH)):
             part, piece, share = _piece_shares(counts, units, unit[batch], parts[batch])
             rows.append(zone[batch][part])
@@ -76,6 +79,20 @@ class Zones:
 def zone_sums(counts: CountMap, zones: gpd.GeoSeries) -> Floats:
     """A map's count in each polygon, as (zones, time steps). It is 0 off the map."""
     return Zones.on(counts, zones).sums(counts)
+
+
+def _projected(zones: gpd.GeoSeries, grid: Grid) -> Any:
+    """Zones in the grid's CRS, less what lies so far off that it might not survive projection."""
+    if zones.crs != grid.crs:
+        back = Transformer.from_crs(grid.crs, zones.crs, always_xy=True)
+        near = back.transform_bounds(*grid.padded(max(grid.shape) // 4 + 1).bounds)
+        if np.isfinite(near).all() and near[0] < near[2]:
+            shapes, frame = zones.make_valid().to_numpy().copy(), shapely.box(*near)
+            far = ~shapely.contains(frame, shapes)
+            clipped = shapely.intersection(shapes[far], frame)
+            shapes[far] = shapely.segmentize(clipped, (near[2] - near[0]) / 64)
+            zones = gpd.GeoSeries(shapes, crs=zones.crs).to_crs(grid.crs)
+    return zones.to_crs(grid.crs).make_valid().to_numpy()
 
 
 def _is_thin(shapes: Any, width: float) -> Bools:

@@ -78,7 +78,7 @@ def score(
     scoring = {"scale": scale, "classes": classes, "tolerance": tolerance}
     reading = {"layer": layer, "crs": crs, "encoding": encoding, "timezone": timezone}
     with session(workers):
-        options = joining | choosing | scoring | reading
+        options: dict[str, Any] = joining | choosing | scoring | reading
         scores = score(map, truth, count, missing=missing or (), **options)
     say(f"Misplaced share: {scores['misplaced'].iloc[0]:.2%}")
     show(scores)

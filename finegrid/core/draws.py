@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
@@ -59,7 +59,7 @@ class Draws:
             # Draws are float32, and a map's totals are exact.
             own = counts[self._span(unit)]
             own *= ratio(self.totals(unit)[:, draw], own.sum(axis=0))
-        return replace(self.map, counts=counts)
+        return CountMap(self.map.units, self.map.overlap, counts)
 
     @cached_property
     def means(self) -> Floats:
@@ -69,7 +69,7 @@ class Draws:
     @cached_property
     def fixed(self) -> Bools:
         """Which units have the same total in every draw."""
-        return self._counted.all(axis=1) & (self.kept == "unit")
+        return np.asarray(self._counted.all(axis=1) & (self.kept == "unit"))
 
     def totals(self, unit: int) -> Floats:
         """A unit's total as (time steps, draws)."""

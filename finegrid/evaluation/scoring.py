@@ -68,7 +68,7 @@ def score_table(
             figures |= interval_scores(seen, interval[0][used], interval[1][used], tolerance)
         return figures
 
-    known = np.isfinite(truth).any(axis=1)
+    known = np.count_nonzero(np.isfinite(truth), axis=1) > 0
     rows = [row("all", known, outside)]
     rows += [row(name, zones & known) for name, zones in density_classes(density).items()]
     return pd.DataFrame([each for each in rows if each["zones"]])

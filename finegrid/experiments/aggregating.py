@@ -45,8 +45,7 @@ def aggregate(
         keep_empty=True,
     )
     names = features.ids(id) if id else np.arange(len(features))
-    geometry = features.to_crs(run.map.grid.crs).geometry
-    laid = lay_zones(run, geometry, features.name)
+    laid = lay_zones(run, features.geometry, features.name)
     if (off := ~laid.on_map).any():
         log.warning(
             "%s: %d of %d zones lie off the map, and hold 0: %s.",

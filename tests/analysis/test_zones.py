@@ -40,6 +40,12 @@ def test_sums_match_area_weighting_by_geometry(block_cells):
     np.testing.assert_allclose(zone_sums(counts, zones)[:, 0], expected, atol=1e-6)
 
 
+def test_zones_may_span_the_world_or_lie_on_its_far_side():
+    counts = even_map([box(0, 0, 300, 100)], [30])
+    zones = gpd.GeoSeries([shapely.box(-180, -90, 180, 90), shapely.box(98, -1, 99, 1)], crs=4326)
+    np.testing.assert_allclose(zone_sums(counts, zones)[:, 0], [30, 0])
+
+
 def test_zones_need_a_crs():
     counts = even_map([box(0, 0, 100, 100)], [1])
     with pytest.raises(InputError, match="no CRS"):

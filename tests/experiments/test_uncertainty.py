@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import rioxarray  # noqa: F401  (it adds the `rio` accessor)
+import shapely
+import xarray as xr
 from typer.testing import CliRunner
 
 import finegrid
@@ -132,6 +135,14 @@ def test_long_and_wide_tables_score_folders_and_rasters_alike(folder, tmp_path):
     own = THIRDS.merge(wide)
     assert finegrid.score(folder, own, "H*", over_time=True)["mae"][0] == pytest.approx(10 / 3)
     assert finegrid.score(folder, own, "H7", step=7)["mae"][0] == pytest.approx(0, abs=1e-9)
+
+
+def test_a_raster_in_degrees_is_scored_on_its_own_grid():
+    raster = xr.DataArray([[1.0, 2], [3, np.nan]], {"y": [50.15, 50.05], "x": [8.05, 8.15]})
+    shapes = [shapely.box(8, 50, 8.1, 50.2), shapely.box(8.1, 50.1, 8.15, 50.2)]
+    truth = gpd.GeoDataFrame({"n": [5, 1]}, geometry=shapes, crs=4326)
+    scores = finegrid.score(raster.rio.write_crs(4326), truth, "n")
+    assert scores.loc[0, ["mapped", "misplaced"]].tolist() == pytest.approx([5, 2 / 12])
 
 
 def test_a_study_area_cuts_a_wider_raster_but_not_a_map_of_itself():
