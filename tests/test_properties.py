@@ -138,6 +138,7 @@ def test_simple_models_keep_totals_whatever_the_town_and_the_row_order(town):
 @pytest.mark.slow
 @settings(max_examples=20)
 @example(Town(8989, 12, "voronoi", "huge", 2, CRS, 5000))
+@example(Town(9338, 10, "rings", "gaps", 2, 3035, 250))
 @given(towns)
 def test_every_model_keeps_totals_whatever_the_town_and_the_row_order(town):
     assert_sound(town, MODELS.names())

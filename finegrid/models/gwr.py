@@ -307,7 +307,9 @@ def _backfit(data: Observations, kernels: list[Kernel]) -> Floats:
 def _mgwr_model(data: Observations, X: Floats, y: Floats, kernel: Kernel, **options: Any) -> Any:
     from mgwr import gwr
 
-    return gwr.GWR(*_mgwr_arrays(data, X, y), kernel.bandwidth, **_mgwr_options(kernel), **options)
+    # A time step may have fewer counted units than the bandwidth was chosen for.
+    bandwidth = min(kernel.bandwidth, len(y)) if kernel.adaptive else kernel.bandwidth
+    return gwr.GWR(*_mgwr_arrays(data, X, y), bandwidth, **_mgwr_options(kernel), **options)
 
 
 def _mgwr_arrays(data: Observations, X: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
