@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Literal, Protocol, Self, get_args, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -11,10 +11,13 @@ from sklearn.base import BaseEstimator
 
 from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.cells import Cells
+from finegrid.core.errors import require_choice
 from finegrid.core.region import Region
 
 if TYPE_CHECKING:
     import xarray as xr
+
+Weighting = Literal["area", "equal"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +90,16 @@ class Probabilistic(Protocol):
         Draw `k` of one seed is one coherent surface, whichever cells it is asked for.
         """
         ...
+
+
+def unit_weights(region: Region, weighting: Weighting) -> Floats:
+    """How much each unit's density counts in a least-squares fit.
+
+    A density is a mean over the unit's cells, so its variance falls with their area. With equal
+    weights, a small error in the density of a huge empty unit becomes a huge error in its count.
+    """
+    require_choice("weighting", weighting, get_args(Weighting))
+    return region.area if weighting == "area" else np.ones(len(region))
 
 
 def scale_to_totals(weights: Callable[[Cells], Floats], region: Region) -> Floats:

@@ -1,13 +1,14 @@
 """The linear model."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from finegrid.core.arrays import Floats, Ints
+from finegrid.core.arrays import Floats, Ints, ratio, sum_by
 from finegrid.core.region import Region
-from finegrid.models.base import nearest_observed_step
+from finegrid.models.base import Weighting, unit_weights
 from finegrid.models.regression import Response, UnitRegression
 
 # Shares that add up to one are collinear only to float32's precision.
@@ -16,15 +17,18 @@ RANK_TOLERANCE = 1e-5
 
 @dataclass(frozen=True)
 class Plane:
-    intercept: float
+    """With several intercepts, a last column after the layers numbers each row's own."""
+
+    intercepts: Floats
     slopes: Floats
 
     def predict(self, X: Floats) -> Floats:
-        return self.intercept + X @ self.slopes
+        which = X[:, -1].astype(int) if len(self.intercepts) > 1 else 0
+        return self.intercepts[which] + X[:, : len(self.slopes)] @ self.slopes
 
 
 class Linear(UnitRegression):
-    """Ordinary least squares of unit densities on unit means.
+    """Least squares of unit densities on unit means.
 
     Parameters
     ----------
@@ -32,30 +36,40 @@ class Linear(UnitRegression):
         Share the slopes between time steps, with an intercept for each.
     response
         Fit the density (`linear`) or its logarithm (`log`).
+    weighting
+        Weight each unit by its `area`, or give all an `equal` weight (ordinary least squares).
     """
 
-    def __init__(self, *, pooled: bool = False, response: Response = "linear") -> None:
+    def __init__(
+        self, *, pooled: bool = False, response: Response = "linear", weighting: Weighting = "area"
+    ) -> None:
         self.pooled = pooled
         self.response = response
+        self.weighting = weighting
+
+    def fit(self, region: Region) -> Self:
+        self.unit_weights_ = unit_weights(region, self.weighting)
+        return super().fit(region)
 
     def time_columns(self, region: Region) -> Floats:
-        return np.eye(len(region.times))[:, np.unique(nearest_observed_step(region))[1:]]
+        return np.arange(len(region.times), dtype=float)[:, None]
 
     def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Plane:
-        centre, spread = X.mean(axis=0), X.std(axis=0)
-        spread[spread <= RANK_TOLERANCE * np.abs(centre)] = np.inf
-        slopes = np.linalg.lstsq((X - centre) / spread, y - y.mean(), RANK_TOLERANCE)[0] / spread
-        return Plane(float(y.mean() - centre @ slopes), slopes)
+        step = X[:, -1].astype(int) if self.pooled else np.zeros(len(y), int)
+        rows, weight = np.c_[X[:, : len(self.layers_)], y], self.unit_weights_[unit, None]
+        steps = step.max() + 1
+        means = ratio(sum_by(step, weight * rows, steps), sum_by(step, weight, steps))
+        X, y = np.hsplit(rows - means[step], [-1])
+        spread, root = X.std(axis=0), np.sqrt(weight)
+        spread[spread <= RANK_TOLERANCE * np.abs(means[:, :-1]).max(axis=0)] = np.inf
+        slopes = np.linalg.lstsq(X / spread * root, y * root, RANK_TOLERANCE)[0][:, 0] / spread
+        return Plane(means[:, -1] - means[:, :-1] @ slopes, slopes)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         names = [layer.name for layer in self.layers_]
         rows = [
-            {
-                "step": step,
-                "intercept": plane.intercept,
-                **dict(zip(names, plane.slopes, strict=False)),
-            }
+            [step, plane.intercepts[step if self.pooled else 0], *plane.slopes]
             for step, plane in self.regressors_.items()
             if isinstance(plane, Plane)
         ]
-        return {"coefficients": pd.DataFrame(rows[:1] if self.pooled else rows)}
+        return {"coefficients": pd.DataFrame(rows, columns=["step", "intercept", *names])}

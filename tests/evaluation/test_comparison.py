@@ -79,10 +79,13 @@ def test_coarse_to_fine_never_sees_how_a_parent_is_split():
     assert first.predictions["predicted"][siblings].sum() == pytest.approx(shuffled[siblings].sum())
 
 
-def test_the_linear_model_has_scikit_learns_coefficients():
+@pytest.mark.parametrize("weighting", ["area", "equal"])
+def test_the_linear_model_has_scikit_learns_coefficients(weighting):
     region = toy_region()
-    reference = LinearRegression().fit(region.panel[:, 0], region.density[:, 0])
-    table = Linear().fit(region).tables()["coefficients"]
+    weights = region.area if weighting == "area" else None
+    reference = LinearRegression().fit(region.panel[:, 0], region.density[:, 0], weights)
+    table = Linear(weighting=weighting).fit(region).tables()["coefficients"]
+    assert table["intercept"].item() == pytest.approx(reference.intercept_)
     np.testing.assert_allclose(
         table[[each.name for each in region.layers]].iloc[0], reference.coef_
     )

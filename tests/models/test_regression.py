@@ -6,11 +6,13 @@ from hypothesis.extra.numpy import arrays
 
 from benchmarks.cases import NAMES, case
 from finegrid.core.errors import InputError, NotApplicable
+from finegrid.core.layers import Layer
 from finegrid.models import features
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.forest import RandomForest
 from finegrid.models.registry import make_model
 from finegrid.models.xgboost import XGBoost
+from tests.builders import box, region_of
 
 
 @pytest.fixture(scope="module")
@@ -18,10 +20,35 @@ def town():
     return toy_region(units=80, steps=3)
 
 
-@pytest.mark.parametrize("name", ["rf", "xgboost"])
+@pytest.mark.parametrize("name", ["lm", "rf", "xgboost"])
 @pytest.mark.parametrize("pooled", [False, True])
 def test_contract(name, pooled):
     check_model(make_model(name, pooled=pooled))
+
+
+def test_a_pooled_linear_model_reports_each_steps_intercept(town):
+    region = town.select(layer for layer in town.layers if layer.name == "floors")
+    density = 0.02 * region.panel[:, :, 0] + np.array([100, 300, 200])
+    model = make_model("lm", pooled=True).fit(region.with_counts(density * region.area[:, None]))
+    expected = [[0, 100, 0.02], [1, 300, 0.02], [2, 200, 0.02]]
+    np.testing.assert_allclose(model.tables()["coefficients"], expected)
+    np.testing.assert_allclose(
+        region.integrate(model.predict), density * region.area[:, None], 1e-5
+    )
+
+
+@pytest.mark.parametrize("name", ["lm", "gtwr"])
+def test_weighting_by_area_keeps_people_off_a_huge_empty_unit(name):
+    built = np.r_[np.linspace(0.1, 1, 10), np.zeros(200)]
+    shapes = [box(100 * x, 0, 100 * x + 100, 100) for x in range(10)] + [box(1000, 0, 21_000, 100)]
+    region = region_of(shapes, [*(50 + 50 * built[:10]), 0], {Layer("built", "share"): [built]})
+    at_sea = {
+        weighting: region.integrate(make_model(name, weighting=weighting).fit(region).predict)[
+            -1, 0
+        ]
+        for weighting in ("area", "equal")
+    }
+    assert at_sea["area"] < at_sea["equal"] / 4
 
 
 @pytest.mark.parametrize("name", ["rf", "xgboost"])
@@ -92,6 +119,7 @@ def test_distinct_rows(columns):
         (RandomForest(grid={"min_samples_leaf": []}), "empty"),
         (RandomForest(grid=[1]), "table"),
         (RandomForest(pooled="no"), "pooled"),
+        (make_model("lm", weighting="size"), "weighting"),
         (XGBoost(learning_rate=0), "learning_rate"),
         (XGBoost(max_depth=2.5), "max_depth"),
         (XGBoost(response="sqrt"), "response"),

@@ -6,6 +6,7 @@ import pandas as pd
 from finegrid.core.arrays import Floats
 from finegrid.core.errors import require_choice
 from finegrid.core.region import Region
+from finegrid.models.base import Weighting, unit_weights
 from finegrid.models.gtwr.kernel import Kernel, require_amount
 from finegrid.models.gtwr.local import LocalModel
 from finegrid.models.gtwr.search import CRITERIA, fit_gtwr
@@ -35,6 +36,8 @@ class GTWR(LocalModel):
         where units are sparse.
     ridge
         The penalty on standardised slopes, per unit of weight.
+    weighting
+        Weight each unit by its `area`, or give all an `equal` weight.
     seed
         Picks the units that score a bandwidth, where there are too many to use all.
     """
@@ -51,6 +54,7 @@ class GTWR(LocalModel):
         criterion: str = "units",
         pooling: float = 5.0,
         ridge: float = 0.01,
+        weighting: Weighting = "area",
         seed: int = 0,
     ) -> None:
         self.bandwidth = bandwidth
@@ -62,6 +66,7 @@ class GTWR(LocalModel):
         self.criterion = criterion
         self.pooling = pooling
         self.ridge = ridge
+        self.weighting = weighting
         self.seed = seed
 
     def check_parameters(self) -> None:
@@ -81,7 +86,9 @@ class GTWR(LocalModel):
         density, positions = region.density, region.times.positions
         unit, step = np.nonzero(np.isfinite(density))
         rows = region.xy[unit], positions[step], region.panel[unit, step], density[unit, step]
-        self.regression_ = fit_gtwr(*rows, units=unit, **self.get_params())
+        settings = self.get_params()
+        weights = unit_weights(region, settings.pop("weighting"))[unit]
+        self.regression_ = fit_gtwr(*rows, units=unit, weights=weights, **settings)
         self.positions_ = positions[self.step_]
         return self.regression_.kernel.lattice_spacing(self.regression_.data.places)
 

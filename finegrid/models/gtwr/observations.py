@@ -72,19 +72,32 @@ class Places:
 
 
 class Observations:
-    """Rows to regress. `columns` holds ones, the standardised covariates and the response."""
+    """Rows to regress. `columns` holds ones, the standardised covariates and the response.
 
-    def __init__(self, places: Places, covariates: ArrayLike, response: ArrayLike) -> None:
+    With `weights`, each row is multiplied by the root of its weight relative to the mean.
+    """
+
+    def __init__(
+        self,
+        places: Places,
+        covariates: ArrayLike,
+        response: ArrayLike,
+        weights: ArrayLike | None = None,
+    ) -> None:
         if not len(places):
             raise InputError("There are no observations. Give at least one row.")
         x = finite_array("X", covariates, (len(places), None))
         self.places = places
-        self.response = finite_array("y", response, (len(places),))
+        y = finite_array("y", response, (len(x),))
+        weight = np.ones(len(x)) if weights is None else finite_array("weights", weights, y.shape)
+        if weight.min() <= 0:
+            raise InputError("weights must be above 0. Leave out the rows that do not count.")
         self.terms = x.shape[1] + 1
         varies = x.std(axis=0) > 1e-12 * np.abs(x).max(axis=0)
         centre, scale = x.mean(axis=0) * varies, np.where(varies, x.std(axis=0), 1)
         standard = (x - centre) / scale * varies
-        self.columns = np.vstack([np.ones(len(x)), standard.T, self.response])
+        self.columns = np.vstack([np.ones(len(x)), standard.T, y]) * np.sqrt(weight / weight.mean())
+        self.response = self.columns[-1]
         # Turns coefficients of the standardised columns into those of the given ones.
         self.unscale = np.diag(np.r_[1, 1 / scale])
         self.unscale[0, 1:] = -centre / scale

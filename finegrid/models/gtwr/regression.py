@@ -79,7 +79,8 @@ class LocalRegression:
 
     @property
     def r2(self) -> float:
-        variance = self.data.response.var()
+        root, response = self.data.design[0], self.data.response
+        variance = np.mean((response - root * np.mean(root * response)) ** 2)
         return float(1 - np.mean(self.residuals**2) / variance) if variance else np.nan
 
     @property

@@ -35,6 +35,7 @@ def fit_gtwr(
     past_only: bool = False,
     criterion: str = "units",
     units: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     pooling: float = 0.0,
     ridge: float = 0.0,
     seed: int = 0,
@@ -45,6 +46,7 @@ def fit_gtwr(
     for the squared error of each unit predicted without its own rows. `units` labels the rows; by
     default those at one site are a unit. With `pooling`, all sites together count as that many
     more sites at the target. `ridge` penalises standardised slopes, per unit of weight.
+    `weights` are the rows' inverse variances, up to a factor. Residuals are then weighted too.
 
     >>> xy = np.random.default_rng(0).uniform(0, 10, (300, 2))
     >>> X = np.random.default_rng(1).normal(size=(300, 1))
@@ -55,7 +57,7 @@ def fit_gtwr(
     require_choice("criterion", criterion, CRITERIA)
     require_amount("pooling", pooling)
     require_amount("ridge", ridge)
-    data = Observations(Places.of_rows(xy, times, units), X, y)
+    data = Observations(Places.of_rows(xy, times, units), X, y, weights)
     given = Kernel(
         bandwidth=2 if bandwidth is None else bandwidth,
         time_scale=1 if time_scale is None else time_scale,

@@ -46,6 +46,25 @@ def dense_operator(arrays, place, time, settings, hidden=False):
     return np.linalg.solve(design.T * weights @ design + penalty, design.T * weights)
 
 
+@pytest.mark.parametrize("kernel", ["gaussian", "exponential"])
+def test_row_weights_multiply_the_kernels(kernel):
+    xy, times, X, y = panel()
+    weights = np.random.default_rng(1).gamma(1, 5, len(y))
+    fit = fit_gtwr(xy, times, X, y, bandwidth=3, time_scale=1, kernel=kernel, weights=weights)
+    design = np.c_[np.ones(len(y)), X]
+    distance = np.sqrt(((xy[:, None] - xy) ** 2).sum(axis=2) + (times[:, None] - times) ** 2)
+    local = design.T * (PROFILES[kernel](distance / 3) * weights)[:, None]
+    operators = np.linalg.solve(local @ design, local)
+    np.testing.assert_allclose(fit.coefficients(xy, times), operators @ y, 1e-6, 1e-6)
+    squares = weights * (y - np.einsum("ij,ij->i", design, operators @ y)) ** 2
+    total = weights @ (y - np.average(y, weights=weights)) ** 2
+    assert fit.r2 == pytest.approx(1 - squares.sum() / total)
+    errors = np.sqrt(fit.error_variance * operators**2 @ (weights.mean() / weights))
+    np.testing.assert_allclose(fit.standard_errors(xy, times, persistence=0), errors, 1e-5)
+    with pytest.raises(InputError, match="above 0"):
+        fit_gtwr(xy, times, X, y, weights=0 * weights)
+
+
 @pytest.mark.parametrize("layout", ["panel", "gaps", "scattered"])
 @pytest.mark.parametrize(
     "changes",
