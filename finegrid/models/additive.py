@@ -9,6 +9,7 @@ from scipy import linalg, optimize
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, NotApplicable
+from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.base import Model, nearest_observed_step
 
@@ -44,17 +45,20 @@ class Additive(Model):
         if not self.layers_:
             raise NotApplicable("additive needs a layer of amounts or shares. Add one.")
         self.names_ = region.times.names
-        panel = region.select(self.layers_).panel
+        cells = region.sample(SAMPLE_CELLS).cells()
+        means = [_unit_means(region, cells, layer) for layer in self.layers_]
         counts, known = region.counts, np.isfinite(region.counts)
 
         def amounts(step: int) -> Floats:
-            return np.column_stack([np.ones(len(region)), panel[:, step].clip(0)])
+            return np.column_stack([np.ones(len(region)), *(each[:, step] for each in means)]).clip(
+                0
+            )
 
-        steps = np.flatnonzero(known.any(axis=0))
+        steps: list[int] = np.flatnonzero(known.any(axis=0)).tolist()
         usual = sum(amounts(step) * known[:, [step]] for step in steps)
         usual = usual * (region.area / known.sum(axis=1))[:, None]
         mean_count = np.nanmean(counts, axis=1)
-        penalties = self.penalty * self._spikiness(region, mean_count)
+        penalties = self.penalty * self._spikiness(region, cells, mean_count)
         rates = _fit_rates(usual, mean_count, penalties, np.zeros(len(penalties)))
 
         self.rates_ = np.tile(rates, (len(region.times), 1))
@@ -68,7 +72,7 @@ class Additive(Model):
                 self.rates_[step] = _fit_rates(design, y, penalties, start)
         for step in steps:
             rows = known[:, step]
-            fitted = region.area[rows] @ amounts(step)[rows] @ self.rates_[step]
+            fitted = np.dot(region.area[rows], amounts(step)[rows]) @ self.rates_[step]
             self.rates_[step] *= ratio(counts[rows, step].sum(), fitted, 1.0)
         self.rates_ = self.rates_[nearest_observed_step(region)]
         return self
@@ -97,17 +101,25 @@ class Additive(Model):
         columns = self.names_ if len(self.names_) > 1 else ["count"]
         return {"rates": pd.DataFrame(self.rates_.T, index, columns)}
 
-    def _spikiness(self, region: Region, counts: Floats) -> Floats:
+    def _spikiness(self, region: Region, cells: Cells, counts: Floats) -> Floats:
         """The chi-squared distance that a unit rate of each layer would put between cells.
 
         Unit totals cannot tell a smooth layer from a spiky one with the same sums, yet a wrong
         rate on the spiky one misplaces far more.
         """
-        cells = region.sample(SAMPLE_CELLS).cells()
         density = counts / region.area + FLOOR * counts.sum() / region.area.sum()
         weight = ratio(cells.area, density[cells.unit] * counts.sum())
-        columns = (cells.column(layer.averaged()).astype(float) for layer in self.layers_)
+        columns = (cells.column(layer.averaged()).clip(0).astype(float) for layer in self.layers_)
         return np.array([0, *(weight @ values**2 for values in columns)])
+
+
+def _unit_means(region: Region, cells: Cells, layer: Layer) -> Floats:
+    """Unit means of what `predict` sees in cells: never a maximum, and nothing below zero."""
+    steps = range(len(region.times) if layer.timed else 1)
+    if layer.statistic == "mean" and all(cells.column(layer, step).min() >= 0 for step in steps):
+        return region.column(layer)
+    totals = np.column_stack([cells.totals(cells.column(layer, step).clip(0)) for step in steps])
+    return np.broadcast_to(totals / region.area[:, None], region.counts.shape)
 
 
 def _fit_rates(design: Floats, counts: Floats, penalties: Floats, centre: Floats) -> Floats:
@@ -119,8 +131,8 @@ def _fit_rates(design: Floats, counts: Floats, penalties: Floats, centre: Floats
     scale = average / design[:, used].mean(axis=0)
     X, y = design[:, used] * scale / average, counts / average
     ridge = penalties[used] * scale**2 + 1e-6
-    fitted, scaled = (y + 1) / 2, None
-    for _ in range(ROUNDS):
+    fitted, scaled = (y + 1) / 2, np.zeros(len(scale))
+    for done in range(ROUNDS):
         variance = (fitted + FLOOR) ** POWER
         squares = (y - fitted) ** 2 / variance
         # A unit with a dormitory or a stale count should not set the rates for all the others.
@@ -130,7 +142,7 @@ def _fit_rates(design: Floats, counts: Floats, penalties: Floats, centre: Floats
         target = linalg.solve_triangular(root, moments, trans="T")
         step = optimize.nnls(root, target, maxiter=50 * len(root))[0]
         # Half steps, since the weights of nearly empty units would make full ones oscillate.
-        scaled = step if scaled is None else (scaled + step) / 2
+        scaled = (scaled + step) / 2 if done else step
         fitted = X @ scaled
     rates[used] = np.where(step > 0, scaled, 0) * scale
     return rates

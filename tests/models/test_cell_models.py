@@ -75,6 +75,16 @@ def test_one_wild_count_does_not_bend_the_additive_pattern():
     assert rates["shops"].item() / rates["floors"].item() == pytest.approx(5 / 0.03, rel=0.05)
 
 
+@pytest.mark.parametrize(("statistic", "beside"), [("max", 0), ("mean", -3)])
+def test_additive_rates_hold_for_cells_whatever_summarises_a_unit(statistic, beside):
+    lights = Layer("lights", "amount", statistic=statistic)
+    pairs = [box(x, 0, x + 200, 100) for x in range(0, 800, 200)]
+    values = [[4, beside, 5, 5, 9, beside, 1, 2]]
+    region = region_of(pairs, [40, 100, 90, 30], {lights: values})
+    predicted = region.integrate(Additive(penalty=0).fit(region).predict)
+    np.testing.assert_allclose(predicted, region.counts, rtol=0.01)
+
+
 def test_additive_needs_amounts_or_shares():
     region = toy_region()
     with pytest.raises(NotApplicable, match="amounts or shares"):
@@ -120,6 +130,10 @@ def test_auto_ignores_useless_covariates():
     model = Auto(members=["additive", "lm"]).fit(region)
     assert model.weights_ == {}
     assert "ignores the covariates" in model.summary()
+
+
+def test_auto_says_when_it_has_no_covariates():
+    assert "No model has covariates" in Auto().fit(toy_region().select([])).summary()
 
 
 def test_the_residual_field_slopes_towards_the_fuller_neighbour():

@@ -16,7 +16,6 @@ WITNESSES, SHARE = 3, 0.05
 class Envelope:
     """A value is vouched for if, in three units, cells at least as extreme make up a twentieth
     of the area or of the fitted count. Rarer cells hardly move any total, so no total tests them.
-
     """
 
     bounds: dict[Layer, tuple[float, float]]

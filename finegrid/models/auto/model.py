@@ -71,7 +71,7 @@ class Auto(Model):
         )
         # Residuals that neighbours do not share say nothing about where in a unit they belong.
         self.smoothing_ = test.likeness(cells.totals(mean))
-        self.scale_ = np.ones(len(region.times))
+        self.scale_: Floats = np.ones(len(region.times))
         self.scale_ = matching_scale(cells.totals(self.predict(cells)), region)
         used = [layer.averaged() for layer in region.layers] if self.members_ else []
         self.envelope_ = Envelope.fit(cells, mean, used)
@@ -119,7 +119,8 @@ class Auto(Model):
             elif name in held_out:
                 held_out[name][np.isin(cells.unit, fold.test)] = self._log(density)
 
-        weights, evidence = np.empty(0), 0.0
+        weights: Floats = np.empty(0)
+        evidence = 0.0
         if held_out:
             logs = np.array(
                 [np.log(np.exp(each).mean(axis=1)) for each in held_out.values()], float
@@ -135,7 +136,7 @@ class Auto(Model):
         predicted = {name: totals(each) for name, each in held_out.items()}
         predicted |= {"even spread": np.outer(sample.area, self.even_), "stack": totals(stacked)}
         errors = [100 * test.errors(each.mean(axis=1)).sum() for each in predicted.values()]
-        self.weights_ = {name: w for name, w in zip(held_out, weights, strict=True) if w > 0}
+        self.weights_ = {name: float(w) for name, w in zip(held_out, weights, strict=True) if w}
         self.held_out_ = predicted["stack"] * matching_scale(predicted["stack"], sample)
         self.choice_ = pd.DataFrame(
             {
@@ -144,10 +145,14 @@ class Auto(Model):
                 "split_error_percent": errors,
             }
         )
-        self.reason_ = _reason(self.weights_, errors[-1], errors[-2], evidence)
+        self.reason_ = (
+            _reason(self.weights_, errors[-1], errors[-2], evidence)
+            if held_out
+            else "No model has covariates to use, so auto only smooths the counts across borders."
+        )
 
     def _choose_unseen(self, candidates: dict[str, Model], sample: Region) -> None:
-        """With too few units to test anything, hedge between the simplest member and evenness."""
+        """With too few units to test anything, hedge between the first member and evenness."""
         self.weights_ = {}
         for name, model in list(candidates.items())[:1]:
             everything = Fold(np.arange(len(sample)), np.arange(len(sample)))

@@ -86,6 +86,6 @@ def stack(logs: Floats, area: Floats, unit: Ints, test: SplitTest) -> tuple[Floa
         options={"eps": 0.01, "ftol": 1e-5},
     ).x.round(2)
     kept = np.where(weights >= LEAST_WEIGHT, weights, 0)
-    weights = kept * ratio(min(weights.sum(), 1), kept.sum())
+    weights = kept * ratio(np.minimum(weights.sum(), 1), kept.sum())
     evidence = test.evidence(totals(weights), even)
     return weights * np.interp(evidence, EVIDENCE, (0, 1)), evidence
