@@ -26,13 +26,15 @@ def adjust_census(census: Floats, activity: Floats, *, keep_total: bool = True) 
             "time step. Narrow `hours` under [adjust] to the steps that have data."
         )
     silent = ~activity.any(axis=1)
-    if (silent & (census > 0)).any():
-        log.warning(
-            "%d units show no activity at any time, and keep their census counts.", silent.sum()
-        )
+    if still := np.count_nonzero(silent & (census > 0)):
+        log.warning("%d units show no activity at any time, and keep their census counts.", still)
+    if emptied := np.count_nonzero(~silent & ~activity.all(axis=1) & (census > 0)):
+        log.info("%d units show no activity at some time steps, and are empty then.", emptied)
     usual = activity.sum(axis=1, keepdims=True) / activity.sum()
     counts = census[:, None] * ratio(activity / activity.sum(axis=0), usual, otherwise=1.0)
     if keep_total:
         moving = np.nansum(counts[~silent], axis=0)
-        counts[~silent] *= ratio(np.nansum(census[~silent], keepdims=True), moving)
+        scaled = counts[~silent] * ratio(np.nansum(census[~silent], keepdims=True), moving)
+        # A small group may live only in units without activity at some step. It then stays put.
+        counts[~silent] = np.where(moving > 0, scaled, census[~silent, None])
     return counts

@@ -79,3 +79,9 @@ def test_census_adjustment_follows_the_worked_example():
     kept = adjust_census(census, activity)
     np.testing.assert_allclose(kept[:, 0], [40, 360, 50])
     np.testing.assert_allclose(kept.sum(axis=0), 450)
+
+
+def test_an_adjusted_census_keeps_a_small_group_and_leaves_a_missing_count_unknown():
+    activity = np.array([[0.0, 5], [3, 3], [4, 1]])
+    counts = adjust_census(np.array([7.0, 0, np.nan]), activity)
+    np.testing.assert_allclose(counts, [[7, 7], [0, 0], [np.nan, np.nan]])
