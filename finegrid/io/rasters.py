@@ -252,13 +252,18 @@ def _select(stack: Stack, options: RasterOptions) -> list[Band]:
     wanted = options.bands if options.band is None else (options.band,)
     if wanted is None:
         return stack.bands
-    labels = [str(band.label).removesuffix(" 00:00:00") for band in stack.bands]
+    unnamed = all(band.label is None for band in stack.bands)
+    labels = [
+        str(number if band.label is None else band.label).removesuffix(" 00:00:00")
+        for number, band in enumerate(stack.bands, 1)
+    ]
     chosen = []
     for band in wanted:
-        if isinstance(band, int) and not 1 <= band <= len(labels):
+        possible = 1 <= band <= len(labels) if isinstance(band, int) else not unnamed
+        if not possible:
+            other = ": its bands have no names" if unnamed else ", or a band's label in quotes"
             raise InputError(
-                f"{stack.name} has no band {band}. Give a number from 1 to {len(labels)}, "
-                "or a band's label in quotes."
+                f"{stack.name} has no band {band!r}. Give a number from 1 to {len(labels)}{other}."
             )
         position = band - 1 if isinstance(band, int) else find("band", band, labels, stack.name)
         chosen.append(stack.bands[position])

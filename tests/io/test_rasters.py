@@ -205,6 +205,8 @@ def test_bands_and_variables_are_chosen_by_key(tmp_path):
         assert_array_equal(open_raster(path, options=RasterOptions(**keys)).read()[0], VALUES[1:])
     with pytest.raises(InputError, match="from 1 to 2"):
         open_raster(path, options=RasterOptions(band=0))
+    with pytest.raises(InputError, match=r"'nir'.*from 1 to 2: its bands have no names"):
+        open_raster(tiff(tmp_path / "b.tif", VALUES), options=RasterOptions(band="nir"))
     both = xr.Dataset({"a": array(VALUES[0]), "b": array(VALUES[1])})
     with pytest.raises(InputError, match=r"'a', 'b'.*`variable`"):
         open_raster(both)
