@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-INSTALL = 'pip install "finegrid[imagery]"'
+INSTALL = 'pip install ".[imagery]" (in your clone of finegrid)'
 
 
 def is_installed() -> bool:

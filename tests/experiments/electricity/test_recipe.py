@@ -106,7 +106,7 @@ def test_totals_are_kept_and_planted_growth_is_recovered(plain):
 def test_the_report_flags_the_response_and_says_how_to_add_images(plain):
     report = (plain / "report.html").read_text()
     assert "The response is derived" in report
-    assert "finegrid[imagery]" in report
+    assert ".[imagery]" in report
     assert "could not be made" not in report
     for table in ("outside", "correlation_tests", "importance_rf", "model_gini_importance"):
         assert len(pd.read_csv(plain / "tables" / f"{table}.csv")) > 1
