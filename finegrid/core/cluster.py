@@ -36,11 +36,10 @@ _heard: ContextVar[list[Message] | None] = ContextVar("heard", default=None)
 
 
 @contextmanager
-def connected(client: Client | str) -> Iterator["Cluster"]:
+def connected(given: Client | str) -> Iterator["Cluster"]:
     """A cluster that runs this version of finegrid. Only a client made here is closed here."""
     with ExitStack() as stack:
-        if isinstance(client, str):
-            client = stack.enter_context(_connect(client))
+        client: Client = stack.enter_context(_connect(given)) if isinstance(given, str) else given
         ours, ask = metadata.version("finegrid"), partial(metadata.version, "finegrid")
         found = client.run(ask, on_error="return")
         if others := [address for address, version in found.items() if version != ours]:
@@ -195,7 +194,8 @@ def _work(level: int, function: str, item: bytes, *parcels: _Parcel) -> bytes:
     by_key = {parcel.key: parcel for parcel in parcels}
 
     def run() -> tuple[list[Message], Any]:
-        _heard.set(heard := [])
+        heard: list[Message] = []
+        _heard.set(heard)
         return heard, by_key[function].open(by_key)(_Unpacker(item, by_key).load())
 
     return cloudpickle.dumps(copy_context().run(run))

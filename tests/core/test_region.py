@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from finegrid.core import survey
 from finegrid.core.allocation import allocate
+from finegrid.core.blocks import BlockPlan
 from finegrid.core.errors import InputError
 from finegrid.core.layers import Layer
 from finegrid.core.parallel import computing, run_tasks
@@ -81,3 +83,16 @@ def test_tasks_keep_their_order_nest_and_report_progress():
         )
         assert list(sums) == [n * (n - 1) // 2 for n in range(20)]
     assert heard == [("out", done, 20) for done in range(21)]
+
+
+def test_a_large_studys_samples_take_one_pass_and_do_not_depend_on_their_order(monkeypatch):
+    monkeypatch.setattr(survey, "MANY_PIECES", 10_000)
+    monkeypatch.setattr(survey, "FIRST_SAMPLE", 5000)
+    region, other = (toy_region(side=120, block_cells=4000) for _ in range(2))
+    expected, nearby = other.sample(1000).cells(), region.layers[3].around(300)
+    region.sample(2000, [nearby])
+    monkeypatch.delattr(BlockPlan, "build")
+    cells = region.sample(1000).cells()
+    np.testing.assert_array_equal(cells.cell, expected.cell)
+    np.testing.assert_allclose(cells.totals(np.ones(len(cells))), region.area)
+    assert 800 < len(cells) < 1100
