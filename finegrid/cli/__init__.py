@@ -7,7 +7,7 @@ import typer
 
 from finegrid.cli import recipes, zones
 from finegrid.cli.options import Out, Overwrite, StudyFile, Workers
-from finegrid.cli.terminal import say, session, show
+from finegrid.cli.terminal import keys_as_options, say, session, show
 from finegrid.core.errors import InputError
 
 app = typer.Typer(
@@ -72,7 +72,7 @@ def init(
     """Write a commented study file to start from."""
     from finegrid.experiments.starting import init_study
 
-    with session():
+    with session(), keys_as_options("id", "count", "layer", "crs", "encoding"):
         init_study(units, out, id=id, count=count, layer=layer, crs=crs, encoding=encoding)
     say(f"Wrote {out}. Add covariates to it, then run: finegrid check {out}")
 
@@ -86,8 +86,8 @@ def check(study: StudyFile) -> None:
         found = check(study)
     for name, value in found.job.items():
         say(f"{name:>11}  {value}")
-    show(found.covariates)
-    show(found.layers)
+    show(found.covariates, percent="covered")
+    show(found.layers, percent="missing")
     found.raise_problems()
 
 

@@ -1,6 +1,7 @@
 """Progress bars, notes and tables in the terminal."""
 
 import logging
+import re
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 
+from finegrid.core.errors import InputError
 from finegrid.core.parallel import computing
 
 if TYPE_CHECKING:
@@ -61,16 +63,30 @@ def session(workers: int | None = None, scheduler: str | None = None) -> Iterato
         logging.root.removeHandler(notes)
 
 
+@contextmanager
+def keys_as_options(*keys: str) -> Iterator[None]:
+    """Messages name the keys of a study file. Spell those that this command takes as options."""
+    try:
+        yield
+    except InputError as error:
+        message = re.sub(
+            f"`({'|'.join(keys)})`", lambda key: "--" + key[1].replace("_", "-"), str(error)
+        )
+        raise InputError(message) from None
+
+
 def say(text: str) -> None:
     _console().print(text, soft_wrap=True)
 
 
-def show(frame: "pd.DataFrame") -> None:
+def show(frame: "pd.DataFrame", percent: str = "") -> None:
     if frame.empty:
         return
     table = Table(*map(str, frame.columns), box=None, header_style="bold")
     for column, dtype in zip(table.columns, frame.dtypes, strict=True):
         column.justify, column.overflow = "right" if dtype.kind in "if" else "left", "fold"
+    if percent in frame:
+        frame = frame.assign(**{percent: frame[percent].map("{:.1%}".format, na_action="ignore")})
     for row in frame.itertuples(index=False):
         table.add_row(*map(_text, row))
     console = _console()

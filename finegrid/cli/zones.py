@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from finegrid.cli.terminal import say, session, show
+from finegrid.cli.options import Workers
+from finegrid.cli.terminal import keys_as_options, say, session, show
 from finegrid.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ Layer = Annotated[str | None, _option("NAME", "The layer, in a file of several."
 Crs = Annotated[str | None, _option("EPSG:CODE", "The polygons' CRS, if the file has it wrong.")]
 Encoding = Annotated[str | None, _option("NAME", "The text encoding, if not UTF-8.")]
 OverTime = Annotated[bool, typer.Option("--over-time", help="Take means over all time steps.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Cores to use. Default: all.")]
 
 
 def aggregate(
@@ -38,8 +38,8 @@ def aggregate(
     from finegrid.experiments.aggregating import aggregate
 
     _require_csv(out, zones)
-    with session(workers):
-        reading = {"layer": layer, "crs": crs, "encoding": encoding}
+    reading = {"layer": layer, "crs": crs, "encoding": encoding}
+    with session(workers), keys_as_options("id", *reading):
         _write(out, aggregate(run, zones, id=id, over_time=over_time, **reading))
 
 
@@ -77,8 +77,8 @@ def score(
     choosing = {"step": step, "over_time": over_time, "within": within, "nodata": nodata}
     scoring = {"scale": scale, "classes": classes, "tolerance": tolerance}
     reading = {"layer": layer, "crs": crs, "encoding": encoding, "timezone": timezone}
-    with session(workers):
-        options: dict[str, Any] = joining | choosing | scoring | reading
+    options: dict[str, Any] = joining | choosing | scoring | reading
+    with session(workers), keys_as_options("count", "missing", *options):
         scores = score(map, truth, count, missing=missing or (), **options)
     say(f"Misplaced share: {scores['misplaced'].iloc[0]:.2%}")
     show(scores)

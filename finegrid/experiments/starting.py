@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 # From the most telling name to the least.
 ID_NAMES = (r"^id$|_id$|geoid", r"code|id$", r"name", r"")
 COUNT_NAMES = (r"^(population|pop|count|total)$", r"pop|inhab|resident|people|kwh", r"count$|total")
+# A GIS adds these, and renumbers them when a file is saved again.
+ROW_NUMBERS = r"(ogc_)?fid|objectid"
 RESOLUTIONS = (100, 250, 500, 1000, 2500, 5000, 10_000)
 # A first map should take seconds.
 FIRST_CELLS = 2_000_000
@@ -57,7 +59,7 @@ seed = 0
 resolution = {resolution}  # metres
 
 # Covariates tell where inside a unit its count lies. Without any, it is spread evenly.
-# Buildings help most. Any CRS will do.
+# Buildings help most. Any CRS will do. docs/covariates.md in finegrid has all kinds and keys.
 # [covariates.buildings]
 # kind = "buildings"
 # path = "buildings.gpkg"
@@ -72,9 +74,17 @@ resolution = {resolution}  # metres
 # crs = "EPSG:4326"
 # category = "category"
 
+# [covariates.landcover]
+# kind = "landcover"
+# path = "landcover.tif"    # a raster of class codes
+
 # [covariates.lights]
+# kind = "nightlights"
+# path = "radiance.tif"     # a band per month or year
+
+# [covariates.greenness]
 # kind = "raster"
-# path = "night_lights.tif"
+# path = "ndvi.tif"
 # nature = "level"          # averaged; or "amount", which adds up; or "share"
 
 # [covariates.water]
@@ -137,7 +147,8 @@ def _id_column(features: Features) -> str:
             is_measure = ids.str.fullmatch(r"-?\d*\.\d+").any()
             if ids.is_unique and not is_measure and not _matching([column], COUNT_NAMES):
                 unique.append(column)
-    if not (columns := _matching(unique, ID_NAMES)):
+    own = [column for column in unique if not re.fullmatch(ROW_NUMBERS, column, re.I)]
+    if not (columns := _matching(own or unique, ID_NAMES)):
         raise InputError(
             f"{features.name}: no column of {listing(features.columns, 20)} looks like a unique "
             "id. Name one with --id, or add one."

@@ -141,7 +141,7 @@ def test_every_commented_key_of_a_new_study_is_valid(tmp_path):
     text = path.read_text().replace('# count = "population"\n', "", 1)
     path.write_text(re.sub(r"(?m)^# (?=\[|\w+ = )", "", text))
     study = load_study(path)
-    assert (len(study.covariates), study.counts.time, study.grid.resolution) == (4, "hour", 1000)
+    assert (len(study.covariates), study.counts.time, study.grid.resolution) == (6, "hour", 1000)
 
 
 def test_init_never_chooses_between_two_counts(tmp_path):
@@ -150,3 +150,19 @@ def test_init_never_chooses_between_two_counts(tmp_path):
         init_study(tmp_path / "units.gpkg", tmp_path / "study.toml")
     path = init_study(tmp_path / "units.gpkg", tmp_path / "study.toml", count="pop_*")
     assert load_study(path).region().times.labels == (2010, 2020)
+
+
+def test_init_prefers_any_unique_column_to_row_numbers(tmp_path):
+    units = town()[0].rename(columns={"id": "ward"}).assign(OBJECTID=range(1, 13))
+    units.to_file(tmp_path / "units.gpkg")
+    path = init_study(tmp_path / "units.gpkg", tmp_path / "study.toml")
+    assert load_study(path).units.id == "ward"
+
+
+def test_a_command_without_a_study_file_names_its_option(tmp_path, monkeypatch, capsys):
+    for layer in ("wards", "districts"):
+        town()[0].to_file(tmp_path / "admin.gpkg", layer=layer)
+    monkeypatch.chdir(tmp_path)
+    status, output = run(monkeypatch, capsys, "init", "admin.gpkg")
+    assert status == 2
+    assert "Set --layer to one of them" in output
