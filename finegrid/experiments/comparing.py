@@ -22,14 +22,14 @@ from finegrid.evaluation.explanation import Importance, importance
 from finegrid.evaluation.residuals import Residuals, diagnose
 from finegrid.evaluation.trials import Trial
 from finegrid.experiments.mapping import make_map
-from finegrid.experiments.notes import recording
+from finegrid.experiments.notes import noting, recording
 from finegrid.experiments.protocols import trials_by_split
 from finegrid.experiments.provenance import manifest
-from finegrid.experiments.reporting import attempt, noting, protocol_text
+from finegrid.experiments.reporting import attempt, protocol_text
+from finegrid.experiments.runs import Run
 from finegrid.experiments.study import Study, load_study
 from finegrid.experiments.sweeps import Sweep, sweep
 from finegrid.experiments.uncertainty import coefficient_sections
-from finegrid.io.folders import staged_folder
 from finegrid.io.writers import write_csv
 from finegrid.models.base import Model
 from finegrid.models.parameters import require_valid
@@ -46,7 +46,7 @@ MOST_SELECTION_MAPS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class CompareRun:
+class CompareRun(Run):
     """A finished comparison and what made it. Further analyses are made when first asked for."""
 
     comparison: Comparison
@@ -121,13 +121,6 @@ class CompareRun:
         require_choice("model", model, self.models)
         return importance(self.models[str(model)], self.region, seed=self.study.seed)
 
-    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
-        """Write the run folder."""
-        with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
-            self.write(folder)
-            self.report().write(folder)
-        return Path(out)
-
     def write(self, folder: Path) -> None:
         write_csv(folder / "scores.csv", self.scores)
         write_csv(folder / "displaced.csv", self.comparison.displaced)
@@ -193,8 +186,8 @@ class CompareRun:
             level = self.study.units.allocate_from
             yield selection, allocate(region, fitted.predict, allocate_from=level)
 
-    def _repr_html_(self) -> str:
-        return Page(self.manifest["name"], [self._scores_section()])._repr_html_()
+    def _preview(self) -> Page:
+        return Page(self.manifest["name"], [self._scores_section()])
 
     def _scores_section(self) -> Section:
         return scores_section(self.comparison, protocol_text(self.study.compare, self.trials))

@@ -7,15 +7,23 @@ from typing import Any
 import geopandas as gpd
 import pandas as pd
 
+from finegrid.core.allocation import allocate
 from finegrid.core.errors import require_choice
 from finegrid.covariates import imagery
+from finegrid.evaluation.comparison import cross_validate
 from finegrid.experiments import city
-from finegrid.experiments.comparing import compare
+from finegrid.experiments.comparing import CompareRun, compare
 from finegrid.experiments.mapping import make_map
+from finegrid.experiments.notes import all_notes, noting
 from finegrid.experiments.provenance import package_versions
-from finegrid.experiments.reporting import all_notes, noting
+from finegrid.experiments.runs import Run
+from finegrid.experiments.scoring import score
 from finegrid.experiments.study import load_study
 from finegrid.io.folders import staged_folder
+from finegrid.report.page import Section
+from finegrid.report.posterior import forms_section
+
+PAPERS_BAYES = {"support": "unit", "unit_term": False, "time_terms": 0}
 
 
 def simulate(
@@ -48,9 +56,28 @@ def _hourly(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     with noting(record):
         compared.write(folder)
         mapped.write(folder)
-        maps = mapped.sections()
+        maps = [_bayes_forms(compared, folder / "truth"), *mapped.sections()]
     compared.report(maps, record).write(folder)
     return compared.scores
+
+
+def _bayes_forms(compared: CompareRun, truth: Path) -> Section:
+    """The default beside the paper's form, on all covariates and the same folds."""
+    study, region, full = compared.study, compared.region, compared.selections[-1]
+    forms = {"bayes": study.model("bayes"), "paper": study.model("bayes", **PAPERS_BAYES)}
+    trials = next(iter(compared.trials.values()))
+    paper = cross_validate(region, {"paper": forms["paper"]}, [full], trials)
+    scores = pd.concat([compared.scores, paper.scores])
+    scores = scores[scores["covariates"] == full.name].set_index("model").loc[list(forms)]
+    region = region.select(full.layers(region)[0])
+    hourly: dict[str, Any] = {
+        "table": truth / "blocks_hourly.parquet",
+        "id": "block_id",
+        "time": "time",
+    }
+    maps = (allocate(region, model.fit(region).predict) for model in forms.values())
+    scored = (score(each, truth / "blocks.parquet", "population", **hourly) for each in maps)
+    return forms_section(scores.assign(misplaced=[each["misplaced"][0] for each in scored]))
 
 
 def _csfc(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
@@ -60,8 +87,7 @@ def _csfc(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
 
     study = load_study(city.simulate(folder, "small").with_name("study_residents.toml"))
     run = csfc_recipe(study, outside=write_outside_rasters(study, folder / "outside"))
-    run.write(folder)
-    record |= run.manifest | record
+    _keep(run, folder, record)
     return run.scores
 
 
@@ -71,8 +97,7 @@ def _land_use(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     from finegrid.experiments.landuse.simulated import write_land_use_study
 
     run = classify_land_use(write_land_use_study(city.build_city("small"), folder))
-    run.write(folder)
-    record |= run.manifest | record
+    _keep(run, folder, record)
     return run.scores.reset_index()
 
 
@@ -89,9 +114,13 @@ def _electricity(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
             logging.getLogger(__name__).warning(
                 "This demo ran without image features. To add them: %s", imagery.INSTALL
             )
-    run.write(folder)
-    record |= run.manifest | record
+    _keep(run, folder, record)
     return run.compared.scores.drop_duplicates(["model", "rmse"], keep="last")
+
+
+def _keep(run: Run, folder: Path, record: dict[str, Any]) -> None:
+    run.write_with_report(folder)
+    record |= run.manifest | record
 
 
 # Each fills a folder, adds to the record that becomes its manifest, and returns its scores.

@@ -19,15 +19,16 @@ from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.experiments.groups import map_groups
 from finegrid.experiments.imagery import image_sections, write_extractors
-from finegrid.experiments.notes import recording
+from finegrid.experiments.notes import noting, recording
 from finegrid.experiments.provenance import manifest
-from finegrid.experiments.reporting import effect_sections, noting, time_sections, write_trend
+from finegrid.experiments.reporting import effect_sections, time_sections, write_trend
+from finegrid.experiments.runs import Run
 from finegrid.experiments.settings import MapSettings
 from finegrid.experiments.study import Study, load_study
 from finegrid.experiments.uncertainty import Uncertainty, posterior_sections
 from finegrid.io.documents import validate
 from finegrid.io.draws import load_draws
-from finegrid.io.folders import read_manifest, staged_folder
+from finegrid.io.folders import read_manifest
 from finegrid.io.runs import load_map, save_map, write_flag, write_rasters
 from finegrid.io.writers import file_name, write_csv, write_dataset
 from finegrid.models.base import Flag, Model
@@ -43,7 +44,7 @@ from finegrid.report.page import Page, Section
 
 
 @dataclass(frozen=True, eq=False)
-class MapRun:
+class MapRun(Run):
     """A finished map and what made it. One loaded from a folder has no `model` or `region`."""
 
     map: CountMap
@@ -72,14 +73,6 @@ class MapRun:
         mapped = self.map.unit_totals().ravel()
         return pd.DataFrame({"count": count, "mapped": mapped, "predicted": np.isnan(count)}, index)
 
-    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
-        """Write the run folder."""
-        with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
-            with noting(self.manifest):
-                self.write(folder)
-            self.report().write(folder)
-        return Path(out)
-
     def report(self) -> Page:
         with noting(self.manifest):
             sections = self.sections()
@@ -105,9 +98,9 @@ class MapRun:
     def facts(self) -> dict[str, str]:
         return study_facts(self.map.units, self.map.grid)
 
-    def _repr_html_(self) -> str:
+    def _preview(self) -> Page:
         section = map_section(self.map, self.manifest["model"])
-        return Page(self.manifest["name"], [section], facts=self.facts)._repr_html_()
+        return Page(self.manifest["name"], [section], facts=self.facts)
 
     def write(self, folder: Path) -> None:
         write_rasters(folder, self.map)

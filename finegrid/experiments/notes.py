@@ -1,9 +1,9 @@
 """What finegrid logs during a run, kept for the report and the manifest."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from finegrid.covariates.messages import Message, listening
 
@@ -30,3 +30,16 @@ def recording(notes: list[Note]) -> Iterator[list[Note]]:
             yield notes
     finally:
         logger.setLevel(level)
+
+
+@contextmanager
+def noting(manifest: Mapping[str, Any]) -> Iterator[None]:
+    """Add to a manifest's notes what is logged while a run is written or reported."""
+    with recording([Note(**note) for note in manifest["notes"]]) as notes:
+        yield
+    manifest["notes"][:] = [note._asdict() for note in notes]
+
+
+def all_notes(*manifests: Mapping[str, Any]) -> list[dict[str, str]]:
+    """The distinct notes of several runs."""
+    return list({note["text"]: note for each in manifests for note in each["notes"]}.values())

@@ -1,10 +1,8 @@
 """What the reports of comparisons and of maps share: which analyses they hold, and why not."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
-from typing import Any
 
 from finegrid.analysis.dynamics import window_steps
 from finegrid.analysis.profiles import profiles
@@ -13,7 +11,6 @@ from finegrid.core.errors import NotApplicable
 from finegrid.core.maps import CountMap
 from finegrid.core.region import Region
 from finegrid.evaluation.explanation import correlations, dependence
-from finegrid.experiments.notes import Note, recording
 from finegrid.experiments.settings import CompareSettings
 from finegrid.experiments.study import Study
 from finegrid.io.writers import write_geotiff
@@ -105,16 +102,3 @@ def protocol_text(settings: CompareSettings, trials: Mapping[str, Sized]) -> str
         text += " As a check, the models were scored again with all covariates in "
         text += f"{len(trials[split])} {SPLITS[split]}. {_PROTOCOLS[split]}"
     return f"{text} What is held out is predicted cell by cell and summed, and never rescaled."
-
-
-@contextmanager
-def noting(manifest: Mapping[str, Any]) -> Iterator[None]:
-    """Add to a manifest's notes what is logged while a run is written or reported."""
-    with recording([Note(**note) for note in manifest["notes"]]) as notes:
-        yield
-    manifest["notes"][:] = [note._asdict() for note in notes]
-
-
-def all_notes(*manifests: Mapping[str, Any]) -> list[dict[str, str]]:
-    """The distinct notes of several runs."""
-    return list({note["text"]: note for each in manifests for note in each["notes"]}.values())

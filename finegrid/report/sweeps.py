@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from finegrid.report.page import Chart, Section, Table
-from finegrid.report.style import COLOURS, panels, series_styles, short, styled, tick
+from finegrid.report.style import COLOURS, legend_below, panels, series_styles, short, styled, tick
 from finegrid.report.words import joined, number
 
 PROTOCOLS = {
@@ -40,10 +40,8 @@ def curves_figure(curves: Mapping[str, Curves], *, columns: int = 3) -> Figure:
         axes.set_title(short(title, 130 // min(columns, len(curves))))
         if not shared and axes.lines:
             axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    handles, names = all_axes[0].get_legend_handles_labels()
-    if shared and names:
-        across = min(len(names), max(1, 110 // (max(map(len, names)) + 8)))
-        figure.legend(handles, names, loc="outside lower center", ncols=across)
+    if shared:
+        legend_below(figure, all_axes[0])
     return figure
 
 

@@ -16,15 +16,15 @@ from finegrid.evaluation.differences import paired_differences, unit_clusters
 from finegrid.experiments.csfc import errors
 from finegrid.experiments.csfc.plan import COMPLETE, GRADES, TFC, Plan, with_paper_measures
 from finegrid.experiments.mapping import MapRun, make_map
-from finegrid.experiments.notes import recording
+from finegrid.experiments.notes import all_notes, noting, recording
 from finegrid.experiments.protocols import trials_by_split
-from finegrid.experiments.reporting import all_notes, attempt, noting, protocol_text
+from finegrid.experiments.reporting import attempt, protocol_text
+from finegrid.experiments.runs import Run
 from finegrid.experiments.scoring import raster_sums
 from finegrid.experiments.settings import SweepSettings
 from finegrid.experiments.study import Study, load_study
 from finegrid.experiments.sweeps import Sweep, at_resolution, score_variants
 from finegrid.io.documents import validate
-from finegrid.io.folders import staged_folder
 from finegrid.io.rasters import RasterSource
 from finegrid.io.writers import write_csv
 from finegrid.models.regression import require_count
@@ -40,7 +40,7 @@ GAINS = ["step", "resolution", "protocol", "rmse_without", "rmse_with", "change"
 
 
 @dataclass(frozen=True, eq=False)
-class CsfcRun:
+class CsfcRun(Run):
     """Every experiment's scores, and the complete method's map on the finest grid."""
 
     sweep: Sweep = field(repr=False)
@@ -89,22 +89,14 @@ class CsfcRun:
         table = self.mapped.model.tables()["gini_importance"]
         return table.groupby(["layer", "level"], sort=False)["importance"].mean().reset_index()
 
-    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
-        """Write the run folder."""
-        with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
-            self.write(folder)
-        return Path(out)
-
     def write(self, folder: Path) -> None:
-        with noting(self.manifest):
-            self.mapped.write(folder)
+        self.mapped.write(folder)
         scores = self.scores
         write_csv(folder / "scores.csv", scores)
         write_csv(folder / "sweep.csv", self.sweep.scores)
         write_csv(folder / "errors.csv", self.errors)
         predictions = scores[["model", "covariates", "run"]].merge(self.sweep.predictions)
         predictions.to_parquet(folder / "predictions.parquet", index=False)
-        self.report().write(folder)
 
     def report(self) -> Page:
         scores, study = self.sweep.scores, self.plan.study

@@ -13,9 +13,9 @@ from finegrid.experiments.electricity.outside import Outside
 from finegrid.experiments.electricity.statistics import correlation_tests, errors_by_year
 from finegrid.experiments.imagery import image_covariates
 from finegrid.experiments.mapping import MapRun, make_map
-from finegrid.experiments.reporting import all_notes, noting
+from finegrid.experiments.notes import all_notes, noting
+from finegrid.experiments.runs import Run
 from finegrid.experiments.study import Study, load_study
-from finegrid.io.folders import staged_folder
 from finegrid.io.rasters import RasterSource
 from finegrid.report.electricity import (
     DERIVED,
@@ -36,7 +36,7 @@ FOREST = {
 
 
 @dataclass(frozen=True, eq=False)
-class ElectricityRun:
+class ElectricityRun(Run):
     """A comparison with each covariate set left out in turn, and the forest's map."""
 
     compared: CompareRun = field(repr=False)
@@ -69,23 +69,18 @@ class ElectricityRun:
         rows = scores[(scores["model"] == "rf") & scores["covariates"].isin(labels)]
         return rows[["covariates", "r2", "rmse", "mae"]].replace({"covariates": labels})
 
-    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
-        """Write the run folder."""
-        with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
-            self.write(folder)
-        return Path(out)
-
     def write(self, folder: Path) -> None:
-        with noting(self.manifest):
-            self.compared.write(folder)
-            self.mapped.write(folder)
-        self.report().write(folder)
+        self.compared.write(folder)
+        self.mapped.write(folder)
 
     def report(self) -> Page:
         with noting(self.manifest):
             sections = self._sections()
         page = self.compared.report([], self.manifest)
         return Page(page.title, [*sections, *page.sections], self.manifest, page.facts)
+
+    def _preview(self) -> Page:
+        return Page(self.manifest["name"], [accuracy_section(self.errors, self.held_out)])
 
     def _sections(self) -> list[Section]:
         sections = [Section("Response", findings=[DERIVED])] if self.compared.study.rates else []

@@ -1,6 +1,5 @@
 """`finegrid landuse`: from roads to classified parcels, and what the classes rest on."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from finegrid.evaluation.ablation import selections
 from finegrid.experiments.landuse.study import LandUseStudy, load_land_use_study
 from finegrid.experiments.notes import recording
 from finegrid.experiments.provenance import manifest
-from finegrid.io.folders import staged_folder
+from finegrid.experiments.runs import Run
 from finegrid.io.writers import write_geopackage
 from finegrid.parcels.attributes import GROUPS
 from finegrid.parcels.classification import Classification, classify_parcels
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class LandUseRun:
+class LandUseRun(Run):
     """Classified parcels, the tables that explain them, and what made them."""
 
     classification: Classification
@@ -40,21 +39,14 @@ class LandUseRun:
     def scores(self) -> pd.DataFrame:
         return self.classification.scores
 
-    def report(self, record: Mapping[str, Any] | None = None) -> "Page":
+    def report(self) -> "Page":
         from finegrid.report.landuse import land_use_page
 
         tables = self.importance, self.groups, self.dependence
-        return land_use_page(self.classification, *tables, record or self.manifest)
-
-    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
-        """Write the run folder."""
-        with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
-            self.write(folder)
-        return Path(out)
+        return land_use_page(self.classification, *tables, self.manifest)
 
     def write(self, folder: Path) -> None:
         write_geopackage(folder / "parcels.gpkg", self.parcels.reset_index())
-        self.report().write(folder)
 
 
 def classify_land_use(study: str | Path | LandUseStudy) -> LandUseRun:
