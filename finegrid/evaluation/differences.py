@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from finegrid.core.arrays import Floats
 from finegrid.core.folds import compact_groups
 from finegrid.core.region import Region
 from finegrid.evaluation.ablation import Selection
@@ -46,20 +47,30 @@ def paired_differences(
     rmse = np.sqrt(squared.groupby(predictions[by]).mean()).sort_values(kind="stable")
     size = len(sse)
     drawn = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), RESAMPLES)
-    # Percentiles of few clusters are too narrow, so they are widened as a t interval would be.
-    tail = special.ndtr(special.stdtrit(size - 1, (1 - LEVEL) / 2) * math.sqrt(size / (size - 1)))
     tiny = np.finfo(float).eps * (sse.to_numpy().max() or 1)
     rows = []
     for first, second in combinations(rmse.index, 2) if pairs is None else pairs:
         if first in sse and second in sse:
             top, bottom = sse[first].to_numpy() + tiny, sse[second].to_numpy() + tiny
             changes = np.sqrt((drawn @ top) / (drawn @ bottom)) - 1
+            tail = _tail((top / top.sum() + bottom / bottom.sum()) / 2)
             low, high = np.quantile(changes, [tail, 1 - tail]).round(6)
             change = math.sqrt(top.sum() / bottom.sum()) - 1
             rows.append(
                 (first, second, rmse[first], rmse[second], change, low, high, low * high > 0)
             )
     return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _tail(shares: Floats) -> float:
+    """The share of resamples to leave out at each end, given each cluster's share of the error.
+
+    Percentiles of few clusters are too narrow, so they are widened as a t interval would be.
+    Where a few clusters hold most of the error, the others hardly count.
+    """
+    effective = max(1 / (shares @ shares), 2)
+    t = special.stdtrit(effective - 1, (1 - LEVEL) / 2)
+    return special.ndtr(t * math.sqrt(effective / (effective - 1)))
 
 
 def model_differences(

@@ -58,6 +58,20 @@ def test_equally_good_models_seldom_differ_significantly():
     assert 0.01 < paired_differences(rows, "model", CLUSTERS, pairs)["significant"].mean() < 0.09
 
 
+def test_a_few_large_units_do_not_make_equal_models_differ():
+    rng = np.random.default_rng(5)
+    sizes = rng.lognormal(0, 1.2, (300, 200))
+    rows = predictions({f"{at:03d}": sizes[at // 2] * rng.normal(size=200) for at in range(600)})
+    pairs = [(f"{name:03d}", f"{name + 1:03d}") for name in range(0, 600, 2)]
+    assert paired_differences(rows, "model", CLUSTERS, pairs)["significant"].mean() < 0.05
+
+
+def test_a_model_that_is_worse_everywhere_loses_even_if_one_unit_holds_its_error():
+    good = np.ones(200)
+    rows = predictions({"good": good, "poor": np.append(1000, 2 * good[1:])})
+    assert paired_differences(rows, "model", CLUSTERS)["significant"].item()
+
+
 def test_too_few_clusters_give_no_verdict():
     rows = predictions({"a": np.ones(3), "b": np.zeros(3)})
     assert paired_differences(rows, "model", pd.Series(range(3))).empty
