@@ -15,7 +15,17 @@ from matplotlib.path import Path
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.projection import local_crs
 from finegrid.report.overview import Overview
-from finegrid.report.style import INK, SEQUENTIAL, WIDTH, panels, short, styled, tick
+from finegrid.report.style import (
+    INK,
+    SEQUENTIAL,
+    WIDTH,
+    panels,
+    short,
+    signed_root,
+    signed_square,
+    styled,
+    tick,
+)
 from finegrid.report.viewer import colour_limit
 
 FIGURE_PIXELS = 120_000
@@ -89,8 +99,7 @@ def colour_bar(figure: Figure, coloured: Any, all_axes: list[Axes], label: str) 
 def signed_norm(values: Floats) -> Normalize:
     """A scale centred on zero that follows the square root, so that small changes still show."""
     limit = colour_limit(np.abs(values))
-    functions = (lambda x: np.sign(x) * np.sqrt(np.abs(x)), lambda x: x * np.abs(x))
-    return FuncNorm(functions, -limit, limit)
+    return FuncNorm((signed_root, signed_square), -limit, limit)
 
 
 class UnitMap:

@@ -102,12 +102,15 @@ def differences_section(
         section.methods.append(
             f"The units are cut into {clusters} compact clusters, which are resampled whole "
             f"{RESAMPLES:,} times, the same for both sides of a pair. A difference is significant "
-            "if its 95% percentile interval, widened for the number of clusters, excludes zero. "
-            "Intervals hold for each pair on its own, and take the fitted models as given."
+            "if its 95% percentile interval, widened for the effective number of clusters, "
+            "excludes zero. The fitted models are taken as given. No correction is made for the "
+            "number of pairs: chance alone marks one equal pair in twenty, and about one in ten "
+            "where errors cluster over long distances."
         )
     elif clusters < FEWEST_CLUSTERS:
         section.findings.append("There are too few units to tell a real difference from chance.")
     if len(scores) > 1:
+        section.findings += _transfer(by_model)
         section.blocks.append(Table("split_scores", table, "Scores under each kind of folds."))
     section.blocks += [
         f"Under {SPLITS[split]}, {model} has no score. {reason}"
@@ -121,7 +124,11 @@ def sets_section(differences: pd.DataFrame, shares: pd.DataFrame, models: list[s
     section = Section("What each set adds")
     if len(differences):
         section.findings.append(_set_verdict(differences))
-        caption = "Bars are 95% intervals. A filled marker is a significant change."
+        caption = (
+            "Bars are 95% intervals, each for its own pair, and a filled marker is a significant "
+            "change. A set is judged beside the others in the table below: one that enters late, "
+            "or resembles another, has less to add."
+        )
         section.blocks += [
             Chart(sets_figure(differences, models), caption),
             Table("set_differences", differences, "The selections compared.", folded=True),
@@ -156,11 +163,24 @@ def _verdict(split: str, pairs: pd.DataFrame) -> str:
     )
 
 
+def _transfer(by_model: Mapping[str, pd.DataFrame]) -> list[str]:
+    """How the leader's R2 holds up under the other splits. A ranking alone would hide a fall."""
+    r2 = pd.DataFrame({split: own["r2"] for split, own in by_model.items()})
+    first = r2.iloc[:, 0].dropna()
+    if first.empty or len(own := r2.loc[first.idxmax()].dropna()) < 2:
+        return []
+    scores = joined(f"{decimals(value)} under {SPLITS[split]}" for split, value in own.items())
+    sentence = f"The R² of {own.name} is {scores}."
+    if useless := [SPLITS[split] for split in r2 if r2[split].max() <= 0]:
+        sentence += f" Under {joined(useless)} no model does better than the mean count."
+    return [sentence]
+
+
 def _set_verdict(differences: pd.DataFrame) -> str:
     real = differences[differences["significant"].astype(bool)]
     parts = [
         f"Adding {name} significantly {verb} the RMSE of {joined(rows['model'])}, by "
-        f"{'a median of ' if len(rows) > 1 else ''}{percent(abs(rows['change'].median()))}."
+        f"{_span(rows['change'].abs())}."
         for verb, side in (("lowers", real["change"] < 0), ("raises", real["change"] > 0))
         for name, rows in real[side].groupby("set", sort=False)
     ]
@@ -171,9 +191,20 @@ def _set_verdict(differences: pd.DataFrame) -> str:
     return " ".join(parts)
 
 
+def _span(shares: pd.Series) -> str:
+    """
+    >>> _span(pd.Series([0.45, 0.43])), _span(pd.Series([0.2]))
+    ('43% to 45%', '20%')
+    """
+    return " to ".join(dict.fromkeys([percent(shares.min()), percent(shares.max())]))
+
+
 def _draw_interval(
     axes: Axes, at: float, interval: np.ndarray, significant: bool, style: dict[str, Any]
 ) -> None:
     centre, *ends = np.minimum(100 * interval, WIDEST)
     axes.plot(ends, [at, at], color=style["color"], linewidth=1.4)
     axes.plot(centre, at, markerfacecolor=style["color"] if significant else "white", **style)
+    if centre == WIDEST:
+        above = {"xytext": (4, 5), "textcoords": "offset points", "ha": "right", "size": 8}
+        axes.annotate(f"{percent(interval[0])} →", (centre, at), **above)

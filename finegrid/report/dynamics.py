@@ -129,6 +129,10 @@ def day_section(counts: CountMap, windows: Mapping[str, Bools]) -> Section:
             Table("window_means", by_unit, "Each unit's mean count by window.", folded=True),
         ],
         [_centre_finding(centre, counts.times)],
+        [
+            "The centre is made of whole units. Where their counts are kept, its rhythm is that of "
+            "the input, whatever the model. Night runs from 21:00 to 06:59."
+        ],
     )
 
 

@@ -54,7 +54,8 @@ def map_section(
     """The map to pan and zoom. `model` names what made it, and `layers` are as in `MapViewer`."""
     totals = counts.unit_totals()
     peak = int(totals.sum(axis=0).argmax())
-    varies = np.ptp(totals.sum(axis=0)) > 1e-6 * totals[:, peak].sum()
+    # Rounded counts make even a constant total waver, and that is no peak.
+    varies = np.ptp(totals.sum(axis=0)) > 1e-3 * totals[:, peak].sum()
     when = f" at its peak ({step_labels(counts.times)[peak]})" if varies else ""
     finding = f"The map, made with {model}, holds a total of {number(totals[:, peak].sum())}{when}."
     if totals[:, peak].any():

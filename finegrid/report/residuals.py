@@ -104,7 +104,11 @@ def residuals_section(residuals: Residuals, units: Units, models: list[str], bes
             "neighbours err in the same direction; an outlier errs against its neighbours."
         )
         section.blocks.append(Chart(clusters_figure(residuals, units, best), caption))
-    caption = "Bias is the share by which a class's predicted total is too high, drawn up to 300%."
+    caption = (
+        "Bias is the share by which a class's predicted total is too high, drawn up to 300%. The "
+        "classes follow the observed density, so even a sound model is too high in the sparsest "
+        "and too low in the densest: compare the models with each other, not with zero."
+    )
     section.blocks.append(Chart(errors_figure(residuals, units.times, models), caption))
     tables = [
         Table("moran", residuals.moran, "Global Moran's I of each model's errors."),

@@ -9,7 +9,17 @@ from matplotlib.figure import Figure
 
 from finegrid.evaluation.comparison import Comparison
 from finegrid.report.page import Chart, Section, Table
-from finegrid.report.style import MUTED, legend_below, panels, series_styles, short, styled, tick
+from finegrid.report.style import (
+    MUTED,
+    legend_below,
+    panels,
+    series_styles,
+    short,
+    signed_root,
+    signed_square,
+    styled,
+    tick,
+)
 from finegrid.report.words import decimals, joined, number, percent
 
 MOST_SELECTIONS = 31
@@ -89,6 +99,9 @@ def predictions_figure(comparison: Comparison) -> Figure:
         points = groups.get_group((row.model, row.covariates))
         top = 1.3 * points["observed"].max() or 1
         points = points.sample(min(len(points), MOST_POINTS), random_state=0)
+        # A few large units would otherwise crowd all the others into a corner.
+        for set_scale in (axes.set_xscale, axes.set_yscale):
+            set_scale("function", functions=(signed_root, signed_square))
         axes.plot([0, top], [0, top], color=MUTED, linewidth=0.8)
         axes.plot(
             points["observed"],
@@ -100,11 +113,11 @@ def predictions_figure(comparison: Comparison) -> Figure:
             markeredgewidth=0,
             rasterized=True,
         )
-        axes.set(xlim=(0, top), ylim=(0, 1.02 * top), box_aspect=0.85)
+        axes.set(xlim=(0, top), ylim=(0, 1.04 * top), box_aspect=0.85)
         axes.set_title(f"{short(row.model, 18)}, R² {decimals(row.r2)}")
-        axes.locator_params(nbins=4)
-        axes.xaxis.set_major_formatter(tick)
-        axes.yaxis.set_major_formatter(tick)
+        ticks = [float(f"{share * top:.1g}") for share in (0, 0.15, 0.65)]
+        axes.set_xticks(ticks, map(tick, ticks))
+        axes.set_yticks(ticks, map(tick, ticks))
     figure.supxlabel("Observed count", size=9)
     figure.supylabel("Predicted count", size=9)
     return figure
@@ -122,6 +135,7 @@ def scores_section(comparison: Comparison, protocol: str) -> Section:
     if best.empty:
         section.findings.append("No model could be scored. The table of reasons says why.")
     else:
+        best = best.assign(covariates=best["covariates"].mask(_indifferent(scores), "any"))
         section.findings += _findings(scores, best)
         extra = [name for name in scores if name.startswith(("coverage", "crps"))]
         section.blocks += [
@@ -133,8 +147,8 @@ def scores_section(comparison: Comparison, protocol: str) -> Section:
             Table("best_scores", best[COLUMNS + extra], "Each model under its best covariates."),
             Chart(
                 predictions_figure(comparison),
-                "Each point is a unit at a time step, under the model's best covariates. Points "
-                "on the top edge lie off the scale.",
+                "Each point is a unit at a time step, under the model's best covariates. The "
+                "axes follow the square root, and points on the top edge lie off the scale.",
             ),
             Table("all_scores", scores[COLUMNS + extra], "Every score.", folded=True),
         ]
@@ -159,13 +173,15 @@ def _findings(scores: pd.DataFrame, best: pd.DataFrame) -> list[str]:
     first = best.iloc[0]
     sets = first["covariates"].split(" + ")
     every = len(sets) > 2 and first["covariates"] == scores["covariates"].iloc[-1]
-    using = "all covariate sets" if every else "no covariates" if sets == ["none"] else joined(sets)
+    using = {"none": "no covariates", "any": "any covariates"}.get(sets[0], joined(sets))
     sentence = (
-        f"Unit counts are predicted best by {first['model']}, with {using}: R² "
+        f"Unit counts are predicted best by {first['model']}, with "
+        f"{'all covariate sets' if every else using}: R² "
         f"{decimals(first['r2'])} and RMSE {number(first['rmse'])}"
     )
     if abs(change := first["relative_rmse"] - 1) >= 0.0005:
-        sentence += f", {percent(abs(change))} {'above' if change > 0 else 'below'} the baseline"
+        side = "above" if change > 0 else "below"
+        sentence += f", {percent(abs(change))} {side} that of a linear model on the first set"
     findings = [f"{sentence}."]
     if len(best) > 1:
         rest = (f"{row.model} ({decimals(row.r2)})" for row in best[1:].itertuples())
@@ -175,6 +191,12 @@ def _findings(scores: pd.DataFrame, best: pd.DataFrame) -> list[str]:
     if absent := [name for name in scores["model"].unique() if name not in set(best["model"])]:
         findings.append(f"{joined(absent)} could not be scored under any covariates.")
     return findings
+
+
+def _indifferent(scores: pd.DataFrame) -> pd.Series:
+    """The rows of models that score the same under several selections, and so have no best."""
+    rmse = scores.groupby("model")["rmse"]
+    return (rmse.transform("nunique", dropna=False) == 1) & (rmse.transform("count") > 1)
 
 
 def _is_incremental(names: list[str]) -> bool:

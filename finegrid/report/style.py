@@ -10,11 +10,13 @@ from itertools import cycle
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from finegrid.core.arrays import Floats
 from finegrid.core.times import Times
 from finegrid.report.words import number, step_labels
 
@@ -118,6 +120,14 @@ def label_steps(axes: Axes, times: Times, most: int = 6) -> None:
 def tick(value: float, _position: object = None) -> str:
     """A tick label, for `set_major_formatter`."""
     return number(round(value, 12))
+
+
+def signed_root(values: Floats) -> Floats:
+    return np.sign(values) * np.sqrt(np.abs(values))
+
+
+def signed_square(values: Floats) -> Floats:
+    return values * np.abs(values)
 
 
 def short(text: object, limit: int = 32) -> str:
