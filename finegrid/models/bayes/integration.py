@@ -4,12 +4,12 @@ The parameters are scores with a standard normal prior. A new value of the first
 far dearer than one of the second (rho), and that one than the rest; both routines exploit this.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 from scipy.stats import qmc
 
 from finegrid.core.arrays import Floats, Ints
@@ -24,6 +24,13 @@ class Proposal(NamedTuple):
     centre: Floats
     scale: Floats
     degrees: int = 10
+
+    def log_density(self, points: Floats) -> Floats:
+        dimension, degrees = len(self.centre), self.degrees
+        standard = linalg.solve_triangular(self.scale, (points - self.centre).T, lower=True)
+        constant = special.gammaln((degrees + dimension) / 2) - special.gammaln(degrees / 2)
+        constant -= dimension / 2 * np.log(degrees * np.pi) + np.log(self.scale.diagonal()).sum()
+        return constant - (degrees + dimension) / 2 * np.log1p((standard**2).sum(axis=0) / degrees)
 
 
 class Points(NamedTuple):
@@ -79,9 +86,34 @@ def _derivatives(
 
 
 def importance_sample(
-    density: LogDensity, proposal: Proposal, size: int, rng: np.random.Generator
+    density: LogDensity,
+    proposal: Proposal,
+    sizes: Sequence[int],
+    rng: np.random.Generator,
+    enough: float = np.inf,
 ) -> Points:
-    """Weigh quasi-random draws from the proposal.
+    """Draw batches of these sizes, until they are worth `enough` independent draws.
+
+    Each batch has a proposal adapted to all before it. Every draw is weighed against the mixture
+    of all proposals, so a stray one in a shoulder loses its weight as the later ones cover it.
+    """
+    proposals, batches = [], []
+    for size in sizes:
+        proposals.append(proposal)
+        scores, nodes = _propose(proposal, size, rng)
+        batches.append((scores, nodes, [density(node) for node in nodes]))
+        scores, nodes, heights = map(np.concatenate, zip(*batches, strict=True))
+        parts = [each.log_density(nodes) for each in proposals]
+        mixture = special.logsumexp(parts, axis=0, b=np.array(sizes)[: len(parts), None])
+        points = Points(scores, nodes, special.softmax(heights - mixture))
+        if points.effective >= enough:
+            break
+        proposal = _adapt(proposal, points)
+    return points
+
+
+def _propose(proposal: Proposal, size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """Quasi-random draws, and the nodes at which to weigh them.
 
     The ratio of target to proposal varies slowly, so it is taken from the nearest node of a
     lattice in the two dear directions. The draws themselves stay continuous.
@@ -96,14 +128,10 @@ def importance_sample(
     snapped[:, :2] = np.round(standard[:, :2] / spacing) * spacing
     order = np.lexsort((snapped[:, 1], snapped[:, 0]))
     standard, snapped = standard[order], snapped[order]
-    nodes = centre + (snapped[:, None, :] * scale).sum(axis=2)
-    distance = (snapped**2).sum(axis=1) / degrees
-    log_ratio = np.array([density(node) for node in nodes])
-    log_ratio += (degrees + dimension) / 2 * np.log1p(distance)
-    return Points(centre + standard @ scale.T, nodes, special.softmax(log_ratio))
+    return centre + standard @ scale.T, centre + (snapped[:, None, :] * scale).sum(axis=2)
 
 
-def adapt(proposal: Proposal, points: Points) -> Proposal:
+def _adapt(proposal: Proposal, points: Points) -> Proposal:
     """Move a proposal towards its weighted draws, as far as their number allows.
 
     A posterior that needs this is far from normal, so the tails also become heavier.

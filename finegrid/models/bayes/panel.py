@@ -25,6 +25,12 @@ class Conditional(NamedTuple):
         inverse = linalg.solve_triangular(self.factor, np.eye(len(self.factor)), lower=True)
         return self.prior_sd[..., None] * inverse.T.reshape(*self.mean.shape, -1)
 
+    def distance(self, coefficients: Floats) -> float:
+        """How far other coefficients move the fitted values, as a sum of squares in noise SDs."""
+        move = ((coefficients - self.mean) / self.prior_sd).ravel()
+        whitened = move @ self.factor
+        return float(whitened @ whitened - move @ move)
+
     def draw(self, rng: np.random.Generator) -> Floats:
         normal = rng.standard_normal(self.mean.size)
         scatter = linalg.blas.dtrsv(self.factor, normal, lower=True, trans=1)

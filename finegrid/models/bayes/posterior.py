@@ -9,18 +9,21 @@ from scipy import optimize
 
 from finegrid.core.arrays import Floats
 from finegrid.models.bayes.covariance import Covariance
-from finegrid.models.bayes.integration import Points, Proposal, adapt, find_mode, importance_sample
+from finegrid.models.bayes.integration import Points, Proposal, find_mode, importance_sample
 from finegrid.models.bayes.leave_out import LeftOut, leave_sites_out, mix_left_out
 from finegrid.models.bayes.memo import Memo
-from finegrid.models.bayes.panel import Panel
+from finegrid.models.bayes.panel import Conditional, Panel
 from finegrid.models.bayes.priors import Hyper
 from finegrid.models.bayes.problem import Problem
 
 log = logging.getLogger(__name__)
 
 # Predictions average over this many settings of the hyperparameters.
-POINTS = 48
+POINTS, FEW_POINTS = 48, 8
 ROUNDS = 6
+IMPOSSIBLE = -1e30
+# The linearised mean is trusted for moves of the fitted values up to this sum of squared SDs.
+TRUSTED = 10
 
 
 class State(NamedTuple):
@@ -72,6 +75,10 @@ class Posterior(ABC):
     def diagnostics(self) -> dict[str, float]:
         """How well the posterior was computed."""
 
+    def few_states(self) -> list[tuple[State, float]]:
+        """States and their weights, for a mean and a variance."""
+        return list(zip(self.states, self.weights, strict=True))
+
     def covariance(self, state: State) -> Covariance:
         return self.panel.covariance(state.hyper)
 
@@ -96,19 +103,21 @@ class Posterior(ABC):
 class FastPosterior(Posterior):
     """Coefficients are integrated out exactly, and hyperparameters by importance sampling.
 
-    A mean that is not linear is first linearised at the joint mode.
+    A mean that is not linear is first linearised at the joint mode. Far from there, the linear
+    model has peaks that the curved one lacks, so hyperparameters that lead there are weighed by
+    the curved one.
     """
 
     proposal: Proposal
+    _at_mode: Conditional | None = None
 
     def __init__(self, problem: Problem, seed: int) -> None:
         self.problem, self._draws = problem, Memo(1)
         mode = self._climb()
+        if not problem.mean.linear:
+            self._at_mode = self.panel.given(problem.prior.hyper(self.proposal.centre))
         rng = np.random.default_rng(seed)
-        self.points = importance_sample(self._density, self.proposal, POINTS, rng)
-        if self.points.effective < POINTS / 4:
-            self.proposal = adapt(self.proposal, self.points)
-            self.points = importance_sample(self._density, self.proposal, POINTS, rng)
+        self.points = importance_sample(self._density, self.proposal, [POINTS] * 3, rng, POINTS / 4)
         kept = self.points.weights > 1e-3 / POINTS
         self.weights = self.points.weights[kept] / self.points.weights[kept].sum()
         hypers = map(problem.prior.hyper, self.points.nodes[kept])
@@ -123,6 +132,12 @@ class FastPosterior(Posterior):
         hyper = self.states[rng.choice(len(self.states), p=self.weights)].hyper
         return State(hyper, self.panel.given(hyper).draw(rng))
 
+    def few_states(self) -> list[tuple[State, float]]:
+        # Each state holds all the spread of the coefficients and the field, so a few will do.
+        middles = (np.arange(FEW_POINTS) + 0.5) / FEW_POINTS
+        picks = np.searchsorted(np.cumsum(self.weights), middles)
+        return [(self.states[pick], 1 / FEW_POINTS) for pick in picks]
+
     def residual(self, state: State) -> Floats:
         return self.panel.residual(state.coefficients)
 
@@ -134,7 +149,8 @@ class FastPosterior(Posterior):
         return mix_left_out([self._left_out(state.hyper) for state in self.states], self.weights)
 
     def diagnostics(self) -> dict[str, float]:
-        return {"points": POINTS, "effective points": round(self.points.effective, 1)}
+        points = self.points
+        return {"points": len(points.weights), "effective points": round(points.effective, 1)}
 
     def _left_out(self, hyper: Hyper) -> LeftOut:
         panel, given = self.panel, self.panel.given(hyper)
@@ -142,12 +158,26 @@ class FastPosterior(Posterior):
         return leave_sites_out(panel.covariance(hyper), panel.residual(given.mean), uncertain)
 
     def _density(self, scores: Floats) -> float:
+        hyper = self.problem.prior.hyper(scores)
         try:
-            evidence = self.panel.given(self.problem.prior.hyper(scores)).log_evidence
+            given = self.panel.given(hyper)
         except np.linalg.LinAlgError:
             # Only settings far out in the tails are singular to working precision.
-            return -1e30
-        return evidence - float(scores @ scores) / 2
+            return IMPOSSIBLE
+        height = given.log_evidence - float(scores @ scores) / 2
+        if self._at_mode and self._at_mode.distance(given.mean) > TRUSTED:
+            covariance = self.panel.covariance(hyper)
+            linear, _ = self._misfit(self.panel.residual(given.mean), covariance)
+            curved, _ = self._misfit(self.problem.residual(given.mean), covariance)
+            height -= max(curved - linear, 0) / 2
+        return height
+
+    def _misfit(self, residual: Floats, covariance: Covariance) -> tuple[float, Floats]:
+        """The deviance of residuals, and half its gradient."""
+        known, residual = np.isfinite(residual), np.nan_to_num(residual)
+        pinning = self.problem.mean.anchor * known / known.sum() ** 2
+        pull = covariance.solve(residual) + pinning * residual.sum()
+        return float(np.vdot(residual, pull)), pull
 
     def _climb(self) -> Floats:
         """Alternate between the coefficients and the hyperparameters until both rest."""
@@ -176,17 +206,15 @@ class FastPosterior(Posterior):
         """
         problem, covariance = self.problem, self.panel.covariance(hyper)
         given = self.panel.given(hyper)
-        root, heights, known = given.root(), [], np.isfinite(problem.y)
-        pinning = problem.mean.anchor * known / known.sum() ** 2
+        root, heights = given.root(), []
 
         def deviance(move: Floats) -> tuple[float, Floats]:
             coefficients = start + root @ move
             value, slopes = problem.mean.expand(problem.by_step(coefficients))
-            residual = np.nan_to_num(problem.y - value)
-            pull = covariance.solve(residual) + pinning * residual.sum()
+            misfit, pull = self._misfit(problem.y - value, covariance)
             standard = coefficients / given.prior_sd
             gradient = standard / given.prior_sd - (slopes * pull).sum(axis=2) @ self.panel.curves
-            heights.append(np.vdot(residual, pull) + np.vdot(standard, standard))
+            heights.append(misfit + np.vdot(standard, standard))
             return heights[-1] / 2, np.tensordot(gradient, root, 2)
 
         options = {"maxiter": steps, "gtol": 0.02, "maxcor": 15}
@@ -203,32 +231,32 @@ class FastPosterior(Posterior):
         # Where the data say little, the field and the unit term can stand in for each other. That
         # gives long shoulders, which a few points around the mode miss however even their weights.
         vague = np.linalg.norm(proposal.scale, axis=1).max() > 0.3
-        if vague or points.effective < 0.6 * POINTS:
+        batch = max(size // 3, 2 * POINTS)
+        sizes = [max(size, POINTS)]
+        if vague or points.effective < 0.6 * len(points.weights):
             proposal = proposal._replace(scale=1.5 * proposal.scale, degrees=4)
-            for _ in range(2):
-                pilot = importance_sample(self._density, proposal, max(size // 3, 2 * POINTS), rng)
-                proposal = adapt(proposal, pilot)
+            sizes = [batch] * 3
         coefficients = []
 
         def density(scores: Floats) -> float:
             # Draw the coefficients now, while their conditional is at hand.
             height = self._density(scores)
-            usable = height > -1e30
+            usable = height > IMPOSSIBLE
             coefficients.append(self.panel.given(prior.hyper(scores)).draw(rng) if usable else None)
             return height
 
-        points = importance_sample(density, proposal, max(size, POINTS), rng)
-        _report_efficiency(points)
+        points = importance_sample(density, proposal, sizes + [batch] * 8, rng, 0.55 * size)
+        _report_efficiency(points, size)
         picks = points.resample(size, rng)
         states = [State(prior.hyper(points.nodes[pick]), coefficients[pick]) for pick in picks]
         return Draws(states, prior.values(points.scores[picks]), 1)
 
 
-def _report_efficiency(points: Points) -> None:
-    if points.effective < 0.05 * len(points.weights):
+def _report_efficiency(points: Points, size: int) -> None:
+    if points.effective < 0.05 * size:
         log.warning(
             "The posterior of bayes has an awkward shape: %d draws are worth only %.0f independent "
             'ones. Treat its parameter summaries as rough, or check them with engine = "pymc".',
-            len(points.weights),
+            size,
             points.effective,
         )

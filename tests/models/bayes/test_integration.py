@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from finegrid.models.bayes import Priors, SpaceTimeRegression
-from finegrid.models.bayes.integration import find_mode, importance_sample
+from finegrid.evaluation.ablation import selections
+from finegrid.experiments import city
+from finegrid.experiments.study import load_study
+from finegrid.models.bayes import Bayes, Priors, SpaceTimeRegression
+from finegrid.models.bayes.integration import Proposal, find_mode, importance_sample
 from finegrid.models.bayes.priors import Hyper
 from tests.models.bayes import dense
 
@@ -15,11 +18,37 @@ def test_a_skewed_correlated_density_is_integrated():
 
     proposal = find_mode(density, np.zeros(3))
     np.testing.assert_allclose(proposal.centre, np.log(6) * np.array([1, 1, -1]), atol=0.15)
-    points = importance_sample(density, proposal, 3000, np.random.default_rng(0))
+    points = importance_sample(density, proposal, [3000], np.random.default_rng(0))
     draws = points.scores[points.resample(3000, np.random.default_rng(0))]
     variance = special.polygamma(1, 6) + np.cumsum([0, 1 / 16, 1 / 4])
     np.testing.assert_allclose(np.abs(draws.mean(axis=0)), special.digamma(6), atol=0.03)
     np.testing.assert_allclose(draws.var(axis=0), variance, rtol=0.08)
+
+
+def test_batches_recover_from_a_poor_proposal():
+    def density(x):
+        return -((x - 2) ** 2).sum() / 2
+
+    poor, rng = Proposal(np.zeros(3), 0.7 * np.eye(3)), np.random.default_rng(0)
+    assert importance_sample(density, poor, [200], rng).effective < 20
+    points = importance_sample(density, poor, [200] * 20, rng, enough=800)
+    assert points.effective >= 800 and len(points.weights) < 4000
+    np.testing.assert_allclose(points.weights @ points.scores, 2, atol=0.1)
+    np.testing.assert_allclose(points.weights @ (points.scores - 2) ** 2, 1, atol=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plan", "seed", "selection"), [("monocentric", 0, 3), ("polycentric", 1, 4)]
+)
+def test_false_peaks_of_the_linearised_mean_get_no_weight(tmp_path, plan, seed, selection):
+    """The linear model has a far higher peak, with almost no drift, that the true one lacks."""
+    region = load_study(city.simulate(tmp_path, "small", plan=plan, seed=seed)).region()
+    model = Bayes().fit(region.select(selections(region.sets)[selection].layers(region)[0]))
+    for seed in range(3):
+        drift = model.posterior_.draws(500, seed).hyper["drift_sd"]
+        assert len(np.unique(drift)) > 200
+        assert np.median(drift) == pytest.approx(model.posterior_.typical.drift_sd, rel=0.2)
 
 
 @pytest.mark.slow
