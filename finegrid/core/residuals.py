@@ -13,6 +13,7 @@ OFFSET = 0.05
 PRIOR_SPREAD, PRIOR_UNITS = 0.5, 2
 LEVELS = np.arange(1, 100) / 100
 FEWEST_UNITS = 5
+CHECKS = ("q05", "q95", "crps", "pit")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def predictive_checks(
     The distribution is the prediction times the errors of the other folds. It is NaN where
     those have too few units.
     """
-    checks = {name: np.full(len(observed), np.nan) for name in ("q05", "q95", "crps", "pit")}
+    checks = np.full((len(observed), len(CHECKS)), np.nan)
     for own in (fold == each for each in np.unique(fold)):
         if len(np.unique(unit[~own])) < FEWEST_UNITS:
             continue
@@ -69,14 +70,19 @@ def predictive_checks(
         errors = _log_ratio(observed[~own], predicted[~own], offset)
         factors = np.exp(np.quantile(errors, LEVELS, method="weibull"))
         quantiles = ((predicted[own, None] + offset) * factors - offset).clip(0)
-        miss = observed[own, None] - quantiles
-        # Rounding in the logs must not put a count outside an interval that ends on it.
-        tied = np.abs(miss) <= 1e-9 * offset
-        quantiles = np.where(tied, observed[own, None], quantiles)
-        checks["q05"][own], checks["q95"][own] = quantiles[:, 4], quantiles[:, 94]
-        checks["crps"][own] = 2 * (miss * (LEVELS - (miss < 0))).mean(axis=1)
-        checks["pit"][own] = (np.where(tied, 0.5, miss > 0).sum(axis=1) + 0.5) / 100
-    return checks
+        checks[own] = quantile_checks(observed[own], quantiles, tie=1e-9 * offset)
+    return dict(zip(CHECKS, checks.T, strict=True))
+
+
+def quantile_checks(observed: Floats, quantiles: Floats, tie: float = 0.0) -> Floats:
+    """The `CHECKS` on a last axis, from quantiles that have the `LEVELS` on theirs."""
+    miss = observed[..., None] - quantiles
+    # Rounding in the logs must not put a count outside an interval that ends on it.
+    tied = np.abs(miss) <= tie
+    quantiles = np.where(tied, observed[..., None], quantiles)
+    crps = 2 * (miss * (LEVELS - (miss < 0))).mean(axis=-1)
+    pit = (np.where(tied, 0.5, miss > 0).sum(axis=-1) + 0.5) / 100
+    return np.stack([quantiles[..., 4], quantiles[..., 94], crps, pit], axis=-1)
 
 
 def _log_ratio(observed: Floats, predicted: Floats, offset: float) -> Floats:

@@ -1,6 +1,7 @@
 """What draws of a map learn from its model: held-out errors, and a few posterior surfaces."""
 
 import logging
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import clone
@@ -12,8 +13,9 @@ from finegrid.core.folds import Fold, random_folds
 from finegrid.core.maps import CountMap
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
+from finegrid.core.residuals import CHECKS, LEVELS, quantile_checks
 from finegrid.core.scratch import scratch
-from finegrid.models.base import Model, Probabilistic
+from finegrid.models.base import Model, Predictive, Probabilistic
 
 log = logging.getLogger(__name__)
 
@@ -24,33 +26,53 @@ SAMPLE_VALUES = 2**19
 FEW_UNITS = 10
 
 
-def held_out_counts(fitted: Model, region: Region, *, seed: int = 0) -> Floats:
+class HeldOutCounts(NamedTuple):
+    """Predictions as (units, time steps), and the checks of the model's own distributions."""
+
+    predicted: Floats
+    checks: Floats
+
+
+def own_checks(model: Model, region: Region) -> Floats:
+    """The `CHECKS` of each count under a model's own distribution, or NaN if it has none."""
+    quantiles = model.count_quantiles(region, LEVELS) if isinstance(model, Predictive) else None
+    if quantiles is None:
+        return np.full((*region.counts.shape, len(CHECKS)), np.nan)
+    return quantile_checks(region.counts, quantiles)
+
+
+def held_out_counts(fitted: Model, region: Region, *, seed: int = 0) -> HeldOutCounts:
     """Each unit's counts as a fit without that unit predicts them, or NaN if none can.
 
     A model that has `held_out_` for the region of its fit is not fitted again.
     """
-    if (own := getattr(fitted, "held_out_", None)) is not None:
-        return np.asarray(own, float)
     predicted = np.full(region.counts.shape, np.nan)
+    checks = np.full((*predicted.shape, len(CHECKS)), np.nan)
+    if (own := getattr(fitted, "held_out_", None)) is not None:
+        return HeldOutCounts(np.asarray(own, float), checks)
+    unfitted = fitted.for_refits()
+    # A stand-in's distributions would be passed off as the model's.
+    itself = isinstance(fitted, Predictive) and unfitted.get_params() == fitted.get_params()
 
-    def predict(fold: Fold) -> Floats | float:
+    def predict(fold: Fold) -> tuple[Floats | float, Floats | float]:
         try:
-            model = clone(fitted).fit(region.subset(fold.train))
+            model = clone(unfitted).fit(region.subset(fold.train))
         except NotApplicable:
-            return np.nan
-        return region.subset(fold.test).integrate(model.predict)
+            return np.nan, np.nan
+        test = region.subset(fold.test)
+        return test.integrate(model.predict), own_checks(model, test) if itself else np.nan
 
     folds = random_folds(len(region), min(FOLDS, len(region)), seed=seed) if len(region) > 1 else []
     results = run_tasks(predict, folds, label="Holding out", portable=True)
-    for fold, counts in zip(folds, results, strict=True):
-        predicted[fold.test] = counts
+    for fold, result in zip(folds, results, strict=True):
+        predicted[fold.test], checks[fold.test] = result
     if (units := np.isfinite(predicted).any(axis=1).sum()) < FEW_UNITS:
         log.warning(
             "Only %d units could be held out to measure the model's errors, so the widths of the "
             "intervals are largely assumed.",
             units,
         )
-    return predicted
+    return HeldOutCounts(predicted, checks)
 
 
 def posterior_surfaces(

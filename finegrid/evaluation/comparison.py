@@ -17,12 +17,13 @@ from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.metrics import scores
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
-from finegrid.core.residuals import predictive_checks
+from finegrid.core.residuals import CHECKS, predictive_checks
 from finegrid.covariates.messages import Message, recorded, repeat
 from finegrid.evaluation.ablation import Selection
+from finegrid.evaluation.calibration import own_checks
 from finegrid.evaluation.resuming import FinishedFits, key_of, resumable
-from finegrid.evaluation.trials import Trial
-from finegrid.models.base import Model
+from finegrid.evaluation.trials import FromParents, Trial
+from finegrid.models.base import Model, Predictive
 from finegrid.models.linear import Linear
 
 log = logging.getLogger(__name__)
@@ -59,6 +60,7 @@ class _Outcome:
     seconds: float
     status: str = "ok"
     reason: str = ""
+    checks: Floats | None = None
 
 
 def cross_validate(
@@ -145,7 +147,11 @@ def _attempt(region: Region, fit: _Fit) -> _Outcome:
         layers, _ = fit.selection.layers(training)
         model = clone(fit.model).fit(training.select(layers))
         units, predicted = fit.trial.predict(model, region.select(layers))
-        return _Outcome(units, predicted, time.thread_time() - start)
+        checks = None
+        # Shares of a parent's known total are not what a model's own distribution describes.
+        if isinstance(model, Predictive) and not isinstance(fit.trial, FromParents):
+            checks = own_checks(model, region.select(layers).subset(units))
+        return _Outcome(units, predicted, time.thread_time() - start, checks=checks)
     except NotApplicable as error:
         status, reason = "not applicable", str(error)
     except InputError:
@@ -173,6 +179,11 @@ def _predictions(region: Region, outcomes: Sequence[_Outcome]) -> pd.DataFrame:
             "predicted": np.concatenate([each.predicted for each in outcomes]).ravel(),
         }
     )
+    checks = [
+        np.reshape(each.checks, (-1, len(CHECKS))) for each in outcomes if each.checks is not None
+    ]
+    if len(checks) == len(outcomes):
+        table[list(CHECKS)] = np.concatenate(checks)
     complete = all(each.status == "ok" for each in outcomes)
     return table.dropna(subset=["observed", "predicted"]) if complete else table.iloc[:0]
 
@@ -195,7 +206,12 @@ def _scores(predictions: pd.DataFrame) -> dict[str, float]:
 
 
 def _with_intervals(predictions: pd.DataFrame, region: Region) -> pd.DataFrame:
-    """Add what the errors of other folds imply. A unit's own count never enters its interval."""
+    """Keep a model's own intervals, or add what the errors of other folds imply.
+
+    A unit's own count never enters its interval.
+    """
+    if "crps" in predictions and predictions["crps"].notna().any():
+        return predictions.assign(intervals="posterior")
     unit = pd.Index(region.units.ids).get_indexer(predictions["unit"])
     # Repeats put a unit in several folds, and its first stands for them all.
     fold = predictions["fold"].groupby(unit).transform("first").to_numpy(int)
@@ -204,7 +220,8 @@ def _with_intervals(predictions: pd.DataFrame, region: Region) -> pd.DataFrame:
         labels = region.units.ids if region.units.parent is None else region.units.parent
         fold = np.unique(labels, return_inverse=True)[1][unit] % 10
     observed, predicted = predictions[["observed", "predicted"]].to_numpy(float).T
-    return predictions.assign(**predictive_checks(observed, predicted, unit, fold))
+    checks = predictive_checks(observed, predicted, unit, fold)
+    return predictions.assign(**checks, intervals="errors")
 
 
 def _calibration(predictions: pd.DataFrame) -> dict[str, float]:

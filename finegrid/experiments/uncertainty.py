@@ -18,7 +18,12 @@ from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.core.residuals import Errors
 from finegrid.evaluation.ablation import Selection
-from finegrid.evaluation.calibration import SURFACES, held_out_counts, posterior_surfaces
+from finegrid.evaluation.calibration import (
+    SURFACES,
+    HeldOutCounts,
+    held_out_counts,
+    posterior_surfaces,
+)
 from finegrid.experiments.reporting import attempt
 from finegrid.experiments.settings import MapSettings
 from finegrid.experiments.study import Study
@@ -46,7 +51,7 @@ class Uncertainty:
 
     draws: Draws
     exceed: tuple[float, ...] = ()
-    held_out: Floats | None = field(default=None, repr=False)
+    held_out: HeldOutCounts | None = field(default=None, repr=False)
 
     @classmethod
     def of(
@@ -57,7 +62,7 @@ class Uncertainty:
             log.warning("%d draws span less than a 90%% interval. Use 200 or so.", size)
         observed = region.observed()
         held_out = held_out_counts(model, observed, seed=study.seed)
-        errors, surfaces = Errors.from_held_out(observed.counts, held_out), None
+        errors, surfaces = Errors.from_held_out(observed.counts, held_out.predicted), None
         if isinstance(model, Probabilistic):
             surfaces = posterior_surfaces(
                 model, region, counts, min(size, SURFACES), seed=study.seed

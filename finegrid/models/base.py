@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, Self, get_args, runtime_che
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
 from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.cells import Cells
@@ -63,6 +63,10 @@ class Model(BaseEstimator, ABC):
         A study calls this before it reads anything, having checked the annotated types.
         """
 
+    def for_refits(self) -> Self:
+        """An unfitted copy, or a quicker stand-in, whose held-out errors calibrate draws."""
+        return clone(self)
+
     def tables(self) -> dict[str, pd.DataFrame]:
         """What the fit learned or chose. Each is saved as NAME.csv and shown in the report."""
         return {}
@@ -89,6 +93,15 @@ class Probabilistic(Protocol):
 
         Draw `k` of one seed is one coherent surface, whichever cells it is asked for.
         """
+        ...
+
+
+@runtime_checkable
+class Predictive(Protocol):
+    """A model with a distribution of its own for the count of a whole unit."""
+
+    def count_quantiles(self, region: Region, levels: Floats) -> Floats | None:
+        """As (units, time steps, levels), without reading the region's counts, or else None."""
         ...
 
 

@@ -45,6 +45,9 @@ class Daily(Model):
     def predict(self, cells: Cells) -> Floats:
         return np.hstack([model.predict(day) for model, day in self._by_day(cells)])
 
+    def for_refits(self) -> Self:
+        return type(self)(self.model.for_refits())
+
     def tables(self) -> dict[str, pd.DataFrame]:
         parts: dict[str, list[pd.DataFrame]] = {}
         for day, model in zip(self.days_, self.models_, strict=True):

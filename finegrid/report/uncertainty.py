@@ -8,44 +8,53 @@ from matplotlib.figure import Figure
 
 from finegrid.core.arrays import Floats
 from finegrid.core.draws import Draws
-from finegrid.core.residuals import predictive_checks
+from finegrid.core.maps import CountMap
+from finegrid.core.residuals import CHECKS, predictive_checks
+from finegrid.evaluation.calibration import HeldOutCounts
 from finegrid.report.cartography import pictures_figure
 from finegrid.report.maps import FIGURE_PIXELS
 from finegrid.report.overview import Overview
 from finegrid.report.page import Chart, Section
 from finegrid.report.scores import best_rows
 from finegrid.report.style import MUTED, legend_below, panels, series_styles, styled
-from finegrid.report.words import number, percent, step_labels
+from finegrid.report.words import joined, number, percent, step_labels
 
 _KEPT = {
     "unit": "Every draw keeps each unit's count.",
     "parent": "Every draw keeps each parent's total.",
     "none": "The draws keep no totals.",
 }
-_CALIBRATION = (
-    "Left: how often held-out counts fall inside intervals of each level. Calibrated intervals "
-    "follow the diagonal. Right: where in its predicted distribution each count falls, which "
-    "should be flat. This checks whole units, not the scatter inside them."
-)
+CLASSES = ("Lowest", "2nd", "3rd", "Highest")
 
 
 @styled
-def calibration_figure(pits: Mapping[str, Floats]) -> Figure:
-    """For each model, from the share of each predictive distribution that lies below its count."""
-    figure, (left, right) = panels(2, height=3.6)
-    levels, tenths = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.96]), np.arange(11)
-    left.plot([0, 100], [0, 100], color=MUTED, linewidth=0.8)
-    right.axhline(10, color=MUTED, linewidth=0.8)
-    for name, style in series_styles(pits).items():
-        pit = pits[name][np.isfinite(pits[name])]
-        covered = [np.mean(np.abs(pit - 0.5) < level / 2) for level in levels]
-        left.plot(100 * levels, 100 * np.array(covered), label=name, **style)
-        shares = np.histogram(pit, tenths / 10)[0] / len(pit)
-        right.plot(10 * tenths[1:] - 5, 100 * shares, **style)
-    left.set(title="Coverage, %", xlabel="Level of the interval, %", xlim=(0, 100), ylim=(0, 100))
-    right.set(title="Share of counts, %", xlabel="Percentile of the prediction", xlim=(0, 100))
-    right.set_ylim(0, max(20, right.get_ylim()[1]))
-    legend_below(figure, left)
+def calibration_figure(checked: pd.DataFrame) -> Figure:
+    """Coverage by class for each model, and by level where the intervals are a posterior's.
+
+    Intervals from other units' errors hold on average by construction, so that is not drawn.
+    """
+    own = checked[checked["intervals"] == "posterior"]
+    figure, all_axes = panels(3 if len(own) else 2, height=3.6)
+    styles = series_styles(checked["model"])
+    sizes = {"count": checked["predicted"], "density": checked["predicted"] / checked["area_km2"]}
+    covered = 100 * checked["observed"].between(checked["q05"], checked["q95"])
+    for axes, (name, size) in zip(all_axes, sizes.items(), strict=False):
+        rank = size.groupby(checked["model"]).rank(pct=True)
+        shares = covered.groupby([checked["model"], np.ceil(rank * len(CLASSES)) - 1]).mean()
+        axes.axhline(90, color=MUTED, linewidth=0.8)
+        for model, style in styles.items():
+            axes.plot(shares[model], label=model, **style)
+        axes.set(title="Inside the 90% interval, %", xlabel=f"Quarter of predicted {name}")
+        axes.set_xticks(range(len(CLASSES)), CLASSES)
+        axes.set_ylim(min(50, shares.min() - 5), 102)
+    if len(own):
+        axes, levels = all_axes[2], np.array([10, 20, 30, 40, 50, 60, 70, 80, 90, 96])
+        axes.plot([0, 100], [0, 100], color=MUTED, linewidth=0.8)
+        for model, pit in own.groupby("model")["pit"]:
+            inside = [100 * (np.abs(pit - 0.5) < level / 200).mean() for level in levels]
+            axes.plot(levels, inside, **styles[str(model)])
+        axes.set(title="Inside each interval, %", xlabel="Level, %", xlim=(0, 100), ylim=(0, 100))
+    legend_below(figure, all_axes[0])
     return figure
 
 
@@ -54,25 +63,61 @@ def calibration_section(scores: pd.DataFrame, predictions: pd.DataFrame) -> Sect
     best = best_rows(scores).dropna(subset="coverage")
     if best.empty:
         return Section("Do the intervals hold?")
-    shown = predictions.merge(best[["model", "covariates"]]).groupby("model", sort=False)["pit"]
+    shown = predictions.merge(best[["model", "covariates"]]).dropna(subset="crps")
     sharpest = best.loc[best["crps"].idxmin()]
+    own = best[best["model"].isin(shown.loc[shown["intervals"] == "posterior", "model"])]
     return Section(
         "Do the intervals hold?",
-        [Chart(calibration_figure({str(n): pit.to_numpy() for n, pit in shown}), _CALIBRATION)],
+        [_calibration_chart(shown)],
         [
             f"{sharpest['model']} has the best predictive distributions (CRPS "
-            f"{number(sharpest['crps'])}), and its 90% intervals cover "
-            f"{percent(sharpest['coverage'])} of unit counts."
+            f"{number(sharpest['crps'])})."
+            + "".join(
+                f" The posterior 90% intervals of {model} cover {percent(coverage)} of "
+                "held-out counts."
+                for model, coverage in zip(own["model"], own["coverage"], strict=True)
+            )
         ],
         [
-            "A unit's predictive distribution is its prediction times the relative errors of "
-            "other units, in other folds. CRPS is in counts, and lower is better."
+            "Unless a model has a posterior predictive, a unit's distribution is its prediction "
+            "times the relative errors of units in other folds. CRPS is in counts, and lower is "
+            "better."
         ],
     )
 
 
+def _calibration_chart(checked: pd.DataFrame) -> Chart:
+    caption = "How often held-out counts fall inside their intervals. Each class should reach 90%. "
+    models = checked.groupby("intervals")["model"].unique()
+    if "posterior" in models:
+        caption += (
+            f"The intervals of {joined(models['posterior'])} are posterior predictive, and on the "
+            "right they should follow the diagonal. "
+        )
+    if "errors" in models:
+        caption += (
+            f"The intervals of {joined(models['errors'])} come from other units' errors. They "
+            "cover about 90% overall by construction, so only the classes test them. "
+        )
+    caption += "This checks whole units, not the scatter inside them."
+    return Chart(calibration_figure(checked), caption)
+
+
+def _checked(counts: CountMap, held_out: HeldOutCounts) -> pd.DataFrame:
+    """The columns of a comparison's predictions, for the counts that have an interval."""
+    counted = counts.units.observed
+    unit, step = np.nonzero(np.isfinite(counts.units.counts[counted] + held_out.predicted))
+    observed, predicted = counts.units.counts[counted][unit, step], held_out.predicted[unit, step]
+    checks = dict(zip(CHECKS, held_out.checks[unit, step].T, strict=True))
+    if not (own := np.isfinite(checks["crps"]).any()):
+        checks = predictive_checks(observed, predicted, unit, unit % 10)
+    area = counts.overlap.totals(counts.overlap.area)[counted][unit]
+    table = pd.DataFrame({"observed": observed, "predicted": predicted, "area_km2": area} | checks)
+    return table.assign(intervals="posterior" if own else "errors").dropna(subset="crps")
+
+
 def uncertainty_section(
-    draws: Draws, rasters: Mapping[str, Floats], model: str, held_out: Floats | None
+    draws: Draws, rasters: Mapping[str, Floats], model: str, held_out: HeldOutCounts | None
 ) -> Section:
     """The mean beside its SD and interval, and the held-out errors that set them."""
     counts, errors = draws.map, draws.errors
@@ -112,10 +157,6 @@ def uncertainty_section(
             f"A cell that is mapped at {middle}{when} typically holds {low} to {high} "
             "(90% interval). Larger areas are much surer."
         )
-    if held_out is not None:
-        observed = counts.units.counts[counts.units.observed]
-        unit, at = np.nonzero(np.isfinite(observed + held_out))
-        pit = predictive_checks(observed[unit, at], held_out[unit, at], unit, unit % 10)["pit"]
-        if np.isfinite(pit).any():
-            section.blocks.append(Chart(calibration_figure({model: pit}), _CALIBRATION))
+    if held_out is not None and len(checked := _checked(counts, held_out)):
+        section.blocks.append(_calibration_chart(checked.assign(model=model)))
     return section

@@ -15,7 +15,9 @@ from finegrid.models.contract import toy_region
 def test_a_held_out_count_does_not_shape_its_prediction():
     region = toy_region()
     changed = region.with_counts(region.counts * np.where(np.arange(40) == 3, 9, 1)[:, None])
-    before, after = (held_out_counts(Area().fit(each), each) for each in (region, changed))
+    before, after = (
+        held_out_counts(Area().fit(each), each).predicted for each in (region, changed)
+    )
     assert before[3] == after[3] and (before != after).sum() == 32
 
 
@@ -28,9 +30,10 @@ def test_a_models_own_held_out_counts_spare_the_refits(caplog):
 
     region = toy_region()
     model = Once().fit(region)
-    assert np.isnan(held_out_counts(model, region)).all() and "largely assumed" in caplog.text
+    assert np.isnan(held_out_counts(model, region).predicted).all()
+    assert "largely assumed" in caplog.text
     model.held_out_ = 2 * region.counts
-    np.testing.assert_array_equal(held_out_counts(model, region), 2 * region.counts)
+    np.testing.assert_array_equal(held_out_counts(model, region).predicted, 2 * region.counts)
 
 
 def test_surfaces_hold_most_of_the_posteriors_spread_inside_units():
@@ -84,3 +87,46 @@ def test_a_units_own_count_does_not_shape_its_interval():
     )
     same = before["q95"] == after["q95"]
     assert same[before["unit"] == "u003"].all() and not same.all()
+
+
+def test_the_fast_engine_stands_in_for_nuts():
+    region = toy_region(units=15, side=8)
+    nuts = Bayes(engine="pymc", likelihood="student_t", nuts={"draws": 10**9})
+    ours, fast = (held_out_counts(model, region) for model in (nuts, Bayes()))
+    np.testing.assert_array_equal(ours.predicted, fast.predicted)
+    # The stand-in's intervals say nothing of another likelihood's.
+    assert np.isfinite(fast.checks).all() and np.isnan(ours.checks).all()
+
+
+def noisy_town():
+    region = toy_region(units=80, steps=4)
+    rng = np.random.default_rng(0)
+    lasting, passing = rng.lognormal(0, 0.3, (80, 1)), rng.lognormal(0, 0.1, (80, 4))
+    return region.with_counts(region.counts * lasting * passing)
+
+
+@pytest.mark.parametrize(
+    ("split", "support"), [("random", "cell"), ("random", "unit"), ("forward", "cell")]
+)
+def test_bayes_is_judged_by_its_own_predictive(split, support):
+    region = noisy_town()
+    tight = dict.fromkeys(("field_sd", "unit_sd", "nugget_sd"), (1e-5, 0.01))
+    models = {"bayes": Bayes(support=support), "rash": Bayes(support=support, priors=tight)}
+    trials = held_out_trials(region, split, folds=3)[-3 if split == "random" else -1 :]
+    result = cross_validate(region, models, [Selection(tuple(region.sets))], trials)
+    assert set(result.predictions["intervals"]) == {"posterior"}
+    honest, rash = result.scores["coverage"]
+    assert 0.82 < honest < 0.98 and rash < 0.6
+
+
+def test_the_predictive_of_bayes_reads_no_counts_and_is_not_used_for_shares():
+    region = noisy_town()
+    model, test = Bayes().fit(region.subset(np.arange(60))), region.subset(np.arange(60, 80))
+    before, after = (
+        model.count_quantiles(each, np.array([0.05, 0.5, 0.95]))
+        for each in (test, test.with_counts(9 * test.counts))
+    )
+    np.testing.assert_array_equal(before, after)
+    assert before[..., 1].sum() == pytest.approx(test.integrate(model.predict).sum(), rel=0.1)
+    shares = cross_validate(region, {"bayes": Bayes()}, [Selection(())], [FromParents()])
+    assert set(shares.predictions["intervals"]) == {"errors"}

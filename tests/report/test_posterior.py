@@ -24,8 +24,15 @@ def test_hyperparameters_are_drawn_over_their_priors():
     assert np.ptp(before.get_xdata()) > 5 * np.ptp(after.get_xdata())
 
 
-def test_calibrated_predictions_follow_the_diagonal():
+def test_the_calibration_figure_shows_what_can_fail():
     even = (np.arange(100) + 0.5) / 100
-    _, calibrated, narrow = calibration_figure({"a": even, "b": even.round()}).axes[0].lines
+    rows = {"predicted": np.arange(100.0), "area_km2": 1, "q05": 0, "q95": 1, "pit": even}
+    good = pd.DataFrame(rows | {"observed": 1, "model": "good", "intervals": "posterior"})
+    narrow = good.assign(model="narrow", pit=even.round())
+    uneven = good.assign(model="uneven", intervals="errors", observed=[2] * 10 + [1] * 90)
+    by_count, _, by_level = calibration_figure(pd.concat([good, narrow, uneven])).axes
+    assert list(by_count.lines[-1].get_ydata()) == [60, 100, 100, 100]
+    _, calibrated, missing = by_level.lines
     np.testing.assert_allclose(calibrated.get_ydata(), calibrated.get_xdata())
-    assert not narrow.get_ydata().any()
+    assert not missing.get_ydata().any()
+    assert len(calibration_figure(uneven).axes) == 2

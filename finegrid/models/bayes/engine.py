@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator
 
-from finegrid.core.arrays import Floats, Ints
+from finegrid.core.arrays import Floats
 from finegrid.core.errors import InputError
-from finegrid.models.bayes.field import BATCH, draw_field, evaluate
-from finegrid.models.bayes.kernels import autoregressive, autoregressive_paths
-from finegrid.models.bayes.posterior import FastPosterior, State
+from finegrid.models.bayes.field import draw_field, evaluate
+from finegrid.models.bayes.kernels import autoregressive_paths
+from finegrid.models.bayes.kriging import Targets, predictive_moments
+from finegrid.models.bayes.posterior import FastPosterior
 from finegrid.models.bayes.priors import Priors
 from finegrid.models.bayes.problem import LinearMean, Problem, Structure, require_count
 
@@ -23,16 +24,6 @@ class Prediction(NamedTuple):
 
     mean: Floats
     variance: Floats
-
-
-class _Targets(NamedTuple):
-    """`fitted` is each site's number in the fit, or -1."""
-
-    sites: Floats
-    times: Floats
-    X: Floats
-    scales: Floats
-    fitted: Ints
 
 
 class SpaceTimeRegression(BaseEstimator):
@@ -128,14 +119,8 @@ class SpaceTimeRegression(BaseEstimator):
         """The mean and variance of new observations. A site of the fit keeps its own term."""
         targets = self._targets(sites, times, X, noise_scale)
         posterior = self.posterior_
-        mean, variance = np.zeros((2, len(targets.times), len(targets.sites)))
-        total = 0.0
-        for state, weight in zip(posterior.states, posterior.weights, strict=True):
-            own_mean, own_variance = self._moments(state, targets)
-            total += weight
-            change = own_mean - mean
-            mean += weight / total * change
-            variance += weight * (own_variance + change * (own_mean - mean))
+        weighted = zip(posterior.states, posterior.weights, strict=True)
+        mean, variance = predictive_moments(posterior, weighted, targets)
         return Prediction(mean.T, variance.T)
 
     def sample(
@@ -164,7 +149,8 @@ class SpaceTimeRegression(BaseEstimator):
             noise = hyper.nugget_sd * targets.scales * rng.standard_normal(fresh.shape)
             own = np.where(targets.fitted >= 0, field.own[:, targets.fitted], fresh)
             fields.append(field)
-            rest.append(self._trend(state, targets) + own + noise)
+            trend, _ = targets.expand(problem.by_step(state.coefficients, targets.times))
+            rest.append(trend + own + noise)
         return (evaluate(fields, problem.space, targets.sites) + rest).transpose(0, 2, 1)
 
     def leave_one_out(self) -> tuple[Prediction, Floats]:
@@ -188,7 +174,7 @@ class SpaceTimeRegression(BaseEstimator):
 
     def _targets(
         self, sites: ArrayLike, times: ArrayLike, X: ArrayLike | None, noise_scale: ArrayLike
-    ) -> _Targets:
+    ) -> Targets:
         sites, times, X, scales = _checked(sites, times, X, noise_scale)
         _require_finite("X", X)
         if X.shape[2] != len(self.sd_):
@@ -197,37 +183,8 @@ class SpaceTimeRegression(BaseEstimator):
         distance, nearest = KDTree(space.sites).query(sites)
         fitted = np.where(distance == 0, nearest, -1)
         scales = np.where(fitted >= 0, space.scales[fitted], scales)
-        return _Targets(sites, times / self.step_, self._design(X), scales, fitted)
-
-    def _trend(self, state: State, targets: _Targets) -> Floats:
-        coefficients = self.posterior_.problem.by_step(state.coefficients, targets.times)
-        return np.einsum("cti,ct->ti", targets.X, coefficients)
-
-    def _moments(self, state: State, targets: _Targets) -> tuple[Floats, Floats]:
-        """Universal kriging at one setting of the hyperparameters."""
-        problem, panel, hyper = self.posterior_.problem, self.posterior_.panel, state.hyper
-        covariance, space = panel.covariance(hyper), problem.space
-        root = panel.given(hyper).root()
-        pull = covariance.solve(panel.residual(state.coefficients))
-        uncertain = covariance.solve(panel.along(panel.X, panel.curves, root))
-        in_time = autoregressive(targets.times, problem.times, hyper.rho)
-        mean = self._trend(state, targets)
-        noise = (hyper.unit_sd**2 + hyper.nugget_sd**2) * targets.scales**2
-        variance = np.zeros_like(mean) + hyper.field_sd**2 + noise
-        for start in range(0, len(targets.sites), BATCH):
-            batch = slice(start, start + BATCH)
-            in_space = space.spread(space.to_knots(targets.sites[batch], hyper.range))
-            in_space *= hyper.field_sd**2
-            old = np.flatnonzero(targets.fitted[batch] >= 0)
-            site = targets.fitted[batch][old]
-            in_space[old, site] += (hyper.unit_sd * space.scales[site]) ** 2
-            mean[:, batch] += in_time @ (pull @ in_space.T)
-            direct = panel.along(targets.X[:, :, batch], problem.curves(targets.times), root)
-            variance[:, batch] += ((direct - in_time @ (uncertain @ in_space.T)) ** 2).sum(axis=0)
-            variance[:, batch] -= covariance.explained(in_space, in_time)
-            for columns in covariance.gap_directions():
-                variance[:, batch] += ((in_time @ (columns @ in_space.T)) ** 2).sum(axis=0)
-        return mean, variance
+        mean = LinearMean(self._design(X), self.posterior_.problem.y)
+        return Targets(sites, times / self.step_, mean.expand, scales, fitted)
 
 
 def _checked(

@@ -3,13 +3,17 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+import numpy as np
 import pandas as pd
+from scipy import special
+from sklearn.base import clone
 
 from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, require_choice
 from finegrid.core.region import Region
 from finegrid.models.base import Model
+from finegrid.models.bayes.kriging import Targets, predictive_moments
 from finegrid.models.bayes.posterior import FastPosterior, Posterior
 from finegrid.models.bayes.priors import Priors
 from finegrid.models.bayes.problem import Problem, Structure, require_count
@@ -95,6 +99,28 @@ class Bayes(Model):
         """Draws of the smooth density as (draws, cells, time steps), in float32."""
         require_count("draws", draws, 1)
         return self.surface_.sample(cells, draws, seed)
+
+    def count_quantiles(self, region: Region, levels: Floats) -> Floats | None:
+        """The posterior predictive of any units' counts, as (units, time steps, levels).
+
+        It has a closed form under the normal likelihood only.
+        """
+        if self.likelihood != "normal":
+            return None
+        posterior, support = self.posterior_, self.support_.moved_to(region)
+        space = posterior.problem.space
+        fitted = pd.Index(self.results_.ids).get_indexer([str(each) for each in region.units.ids])
+        fitted[(space.sites[fitted] != region.xy).any(axis=1)] = -1
+        # A unit's own noise scale comes from its counts, so a new unit gets the average.
+        scales = np.where(fitted >= 0, space.scales[fitted], np.sqrt(np.mean(space.scales**2)))
+        expand = support.mean(region).expand
+        targets = Targets(region.xy, region.times.positions, expand, scales, fitted)
+        mean, variance = predictive_moments(posterior, posterior.few_states(), targets)
+        return support.to_counts(mean + np.multiply.outer(special.ndtri(levels), variance**0.5)).T
+
+    def for_refits(self) -> Self:
+        """The fast engine stands in for NUTS, which would take minutes for each fold."""
+        return clone(self).set_params(engine="fast", likelihood="normal", nuts=None)
 
     def draws(self, size: int = DRAWS) -> pd.DataFrame:
         """Posterior draws: the intercept, each layer's coefficient per SD, the hyperparameters."""

@@ -1,7 +1,8 @@
 """How a density on cells relates to a count per unit."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -81,6 +82,13 @@ class Support(ABC):
         """The offset inside the mean. A likelihood of counts takes zeros without one."""
         return self.offset * (1e-6 if self.counted else 1)
 
+    def moved_to(self, region: Region) -> Self:
+        """This support on other units and all time steps. It keeps none of their counts."""
+        moved = copy(self)
+        moved.steps, moved.counts = np.arange(len(region.times)), np.ones(region.counts.T.shape)
+        moved._place(region)
+        return moved
+
     def to_counts(self, response: Floats) -> Floats:
         return np.maximum(np.exp(np.minimum(response + self.baseline, 100)) - self.offset, 0)
 
@@ -100,6 +108,10 @@ class Support(ABC):
     def density(self, design: Design, coefficients: Floats, field: Floats) -> Floats:
         """Counts per km2 as (cells, steps). It may overwrite `field`, of the same shape."""
 
+    @abstractmethod
+    def _place(self, region: Region) -> None:
+        """Set each unit's offset and baseline."""
+
     def _standardise(self, values: list[Floats], weights: Floats) -> None:
         """Learn each layer's mean and SD from its values (steps, rows). A constant one is muted."""
         centre, sd = np.zeros(len(values)), np.zeros(len(values))
@@ -118,8 +130,8 @@ class UnitSupport(Support):
         density = self.counts / region.area
         # Only zeros call for an offset: half the lowest density that was seen.
         lowest = np.min(density[density > 0], initial=2 * self.mean_density)
-        self.offset = region.area * (lowest / 2 if (density == 0).any() else 0)
-        self.baseline = np.log(region.area)
+        self.offset_per_km2 = lowest / 2 if (density == 0).any() else 0
+        self._place(region)
         # The form explodes on extreme cells. This only keeps the numbers finite.
         self.ceiling = float(np.nanmax(self.response) + np.log(1e4))
         self._standardise(list(region.panel[:, self.steps].T), np.ones(len(region)))
@@ -132,6 +144,9 @@ class UnitSupport(Support):
     def density(self, design: Design, coefficients: Floats, field: Floats) -> Floats:
         return np.exp(np.minimum(design.predictor(coefficients) + field, self.ceiling))
 
+    def _place(self, region: Region) -> None:
+        self.offset, self.baseline = region.area * self.offset_per_km2, np.log(region.area)
+
 
 class CellSupport(Support):
     """Density is a softplus of each cell's layers, and is summed over the unit.
@@ -141,8 +156,8 @@ class CellSupport(Support):
 
     def __init__(self, region: Region, counted: bool) -> None:
         super().__init__(region, counted)
-        self.offset = np.full(len(region), OFFSET * self.mean_density * region.area.mean())
-        self.baseline = np.zeros(len(region))
+        self.offset_per_unit = OFFSET * self.mean_density * region.area.mean()
+        self._place(region)
         self.scale = BEND * self.mean_density
         cells = self.sample(region)
         steps = self.steps.tolist()
@@ -178,6 +193,10 @@ class CellSupport(Support):
 
     def sample(self, region: Region) -> Cells:
         return region.sample(int(np.clip(SAMPLE_VALUES / len(self.steps), 20_000, 200_000))).cells()
+
+    def _place(self, region: Region) -> None:
+        self.offset = np.full(len(region), self.offset_per_unit)
+        self.baseline = np.zeros(len(region))
 
 
 class SummedMean:
