@@ -1,6 +1,7 @@
 """The same model in PyMC, sampled by NUTS, with likelihoods that the fast engine lacks."""
 
 import logging
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from finegrid.models.bayes.arviz_bridge import convergence
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad as held
 from scipy import stats
@@ -27,6 +29,11 @@ from finegrid.models.bayes.space import EXACT_SITES
 from finegrid.models.bayes.support import COUNTED, Support
 
 log = logging.getLogger(__name__)
+
+with warnings.catch_warnings():
+    # PyTensor looks for a BLAS once. Without one it uses NumPy's, which suits these few products.
+    warnings.filterwarnings("ignore", "PyTensor could not link", UserWarning)
+    getattr(pytensor.config, "blas__ldflags", None)
 
 DEFAULTS: dict[str, Any] = {"draws": 1000, "tune": 1000, "chains": 2, "target_accept": 0.9}
 STUDENT_DEGREES = 4

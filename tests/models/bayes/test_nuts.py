@@ -5,7 +5,7 @@ from finegrid.core.errors import InputError
 from finegrid.models.bayes import Bayes
 from finegrid.models.contract import toy_region
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:PyTensor could not link")]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +35,9 @@ def test_nuts_agrees_with_the_fast_engine(town):
     np.testing.assert_allclose(
         town.integrate(nuts.predict), town.integrate(fast.predict), rtol=0.1, atol=0.5
     )
+    levels = np.array([0.05, 0.5, 0.95])
+    ours, theirs = (model.count_quantiles(town, levels) for model in (fast, nuts))
+    assert np.abs(ours - theirs).sum() < 0.15 * theirs.sum()
 
 
 def test_both_engines_have_the_same_posterior_density_for_summed_cells(town):
