@@ -11,7 +11,7 @@ from scipy import stats
 
 from finegrid.core.arrays import Floats
 from finegrid.models.bayes.priors import Hyper
-from finegrid.report.page import Chart, Section
+from finegrid.report.page import Chart, Section, Table
 from finegrid.report.style import COLOURS, MUTED, panels, series_styles, short, styled, tick
 
 MOST_COEFFICIENTS = 24
@@ -84,6 +84,17 @@ def posterior_section(model: str, posterior: pd.DataFrame, prior: pd.DataFrame) 
     )
     chart = Chart(hyperparameters_figure(posterior, prior), caption)
     return Section("The posterior", [*_coefficients(model, {model: posterior}), chart])
+
+
+def forms_section(scores: pd.DataFrame) -> Section:
+    """`scores` has a row for the default form of `bayes`, then one for the paper's."""
+    table = scores[["r2", "rmse", "mae", "misplaced"]].reset_index(drop=True)
+    table.insert(0, "form", ["default: summed over cells", "paper: log-linear in unit means"])
+    caption = (
+        "Both forms of bayes on all covariates. The scores are on held-out units. misplaced is the "
+        "share of people that the map puts in the wrong block, by the simulated truth."
+    )
+    return Section("The paper's Bayesian model", [Table("bayes_forms", table, caption)])
 
 
 def _coefficients(model: str, draws: Mapping[str, pd.DataFrame]) -> list[Any]:
