@@ -145,7 +145,7 @@ def _attempt(region: Region, fit: _Fit) -> _Outcome:
     try:
         training = fit.trial.training(region)
         layers, _ = fit.selection.layers(training)
-        model = clone(fit.model).fit(training.select(layers))
+        model: Model = clone(fit.model).fit(training.select(layers))
         units, predicted = fit.trial.predict(model, region.select(layers))
         checks = None
         # Shares of a parent's known total are not what a model's own distribution describes.
