@@ -20,7 +20,7 @@ from finegrid import Study
 from finegrid.core.grid import Grid
 from finegrid.core.parallel import computing
 from finegrid.covariates.imagery.kind import Imagery
-from finegrid.experiments.city.geotiff import write_layer, write_stack
+from finegrid.io.writers import write_geotiff, write_layer
 
 SIDE = 32
 WEIGHTS, SIZE, EPOCHS = (Imagery.model_fields[key].default for key in ("weights", "size", "epochs"))
@@ -78,7 +78,8 @@ def image_features():
     pixels = Grid(cells.crs, cells.transform @ Affine.scale(1 / SIDE), image.shape[1:])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_stack(folder / "image.tif", image, ("red", "green", "blue"), pixels, "uint16")
+        colours = ["red", "green", "blue"]
+        write_geotiff(folder / "image.tif", pixels, colours, list(image).__getitem__, "uint16")
         write_layer(folder / "proxy.tif", brightness, cells)
         area = gpd.GeoSeries([shapely.box(*cells.bounds)], crs=cells.crs)
         gpd.GeoDataFrame({"id": ["a"], "count": [1]}, geometry=area).to_file(folder / "units.gpkg")

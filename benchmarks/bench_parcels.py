@@ -15,8 +15,8 @@ from scipy.ndimage import gaussian_filter
 from benchmarks.harness import Row, row, timed, timed_process
 from finegrid.core.grid import Grid
 from finegrid.core.parallel import computing
-from finegrid.experiments.city.geotiff import write_layer
 from finegrid.io.rasters import open_raster
+from finegrid.io.writers import write_layer
 from finegrid.parcels.attributes import cover_attributes, parcel_attributes
 from finegrid.parcels.cover import MappedCover
 from finegrid.parcels.tiles import Tile, window_under

@@ -2,7 +2,8 @@
 
 import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -36,18 +37,43 @@ def write_band(raster: Any, number: int, values: Floats) -> int:
 
 def encode_on_disk(path: Path, encode: Callable[[str, str], int]) -> None:
     """Have `encode` write a draft and from it `path`, and check that none of its values is lost."""
-    fault = f"{path} could not be written whole. Check that its disk has room."
     with (
         tempfile.TemporaryDirectory(prefix=".draft-", dir=path.parent) as folder,
-        rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES),
+        _read_back(path) as written,
     ):
+        written.append(encode(str(Path(folder, "draft.tif")), str(path)))
+
+
+@contextmanager
+def geotiff_by_window(path: Path, grid: Grid) -> Iterator[Callable[[Floats, Window], None]]:
+    """Yield a function that writes a window of a new float32 raster. Write each cell once."""
+    place = {"crs": grid.crs, "transform": grid.transform, "nodata": np.nan}
+    layout = {"dtype": "float32", "tiled": True, "compress": "deflate", "zlevel": 1}
+    with (
+        _read_back(path) as written,
+        rasterio.open(path, "w", "GTiff", *grid.shape[::-1], 1, **place, **layout) as raster,
+    ):
+
+        def write(values: Floats, window: Window) -> None:
+            raster.write(values.astype(np.float32), 1, window=window)
+            written.append(_filled(values))
+
+        yield write
+
+
+@contextmanager
+def _read_back(path: Path) -> Iterator[list[int]]:
+    """Yield a list for the numbers of values written, which the raster must hold in the end."""
+    fault = f"{path} could not be written whole. Check that its disk has room."
+    written: list[int] = []
+    with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
         try:
-            expected = encode(str(Path(folder, "draft.tif")), str(path))
+            yield written
             with rasterio.open(path, num_threads="all_cpus") as raster:
                 found = sum(_filled(raster.read(window=at)) for _, at in raster.block_windows())
         except (RasterioError, CPLE_BaseError, SystemError) as error:
             raise OSError(fault) from error
-    if found != expected:
+    if found != sum(written):
         raise OSError(fault)
 
 

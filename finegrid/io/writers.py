@@ -36,7 +36,7 @@ MOST_TILE_VALUES = 2**23
 def write_geotiff(
     path: Path, grid: Grid, names: list[str], band: Callable[[int], Floats], dtype: str = "float32"
 ) -> None:
-    """Write a Cloud Optimized GeoTIFF, asking for one band at a time. NaN is nodata."""
+    """Write a Cloud Optimized GeoTIFF, asking for each band once and in order. NaN is nodata."""
     profile = {
         "height": grid.shape[0],
         "width": grid.shape[1],
@@ -44,7 +44,7 @@ def write_geotiff(
         "dtype": dtype,
         "crs": grid.crs,
         "transform": grid.transform,
-        "nodata": np.nan,
+        "nodata": np.nan if np.dtype(dtype).kind == "f" else None,
     }
     sides = (512, 256, 128, 64, 32)
     side = next((side for side in sides if side**2 * len(names) <= MOST_TILE_VALUES), 16)
@@ -70,6 +70,11 @@ def write_geotiff(
     with MemoryFile() as draft, MemoryFile() as cog:
         encode(draft.name, cog.name)
         path.write_bytes(cog.getbuffer())
+
+
+def write_layer(path: Path, values: np.ndarray, grid: Grid) -> None:
+    """As `write_geotiff`, for one band with no name, in the type of its values."""
+    write_geotiff(path, grid, [""], lambda _: values, values.dtype.name)
 
 
 def write_netcdf(

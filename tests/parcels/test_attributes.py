@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
-from finegrid.experiments.city.geotiff import write_layer, write_stack
 from finegrid.io.rasters import open_raster
+from finegrid.io.writers import write_geotiff, write_layer
 from finegrid.parcels import tiles
 from finegrid.parcels.attributes import parcel_attributes
 from finegrid.parcels.cover import ClassifiedCover, MappedCover
@@ -147,9 +147,8 @@ def test_cover_classes_must_be_named_and_distinct(rasters):
 def test_cover_is_learned_from_a_few_polygons(tmp_path):
     green = np.arange(150) >= 75 + np.zeros((100, 1))
     noise = np.random.default_rng(4).normal(0, 0.3, (2, *GRID.shape))
-    write_stack(
-        tmp_path / "image.tif", noise + np.stack([2.0 - green, 2.0 + green]), "rn", GRID, "float32"
-    )
+    bands = noise + np.stack([2.0 - green, 2.0 + green])
+    write_geotiff(tmp_path / "image.tif", GRID, ["r", "n"], bands.__getitem__)
     image, samples = open_raster(tmp_path / "image.tif"), boxes((0, 0, 40, 40), (500, 0, 540, 40))
     cover = ClassifiedCover.train(image, samples, ["Impervious", "vegetation"])
     assert np.mean(cover.read(GRID) == green) > 0.99

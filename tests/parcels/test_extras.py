@@ -5,8 +5,8 @@ import pytest
 import shapely
 from scipy.spatial.distance import cdist
 
-from finegrid.experiments.city.geotiff import write_stack
 from finegrid.io.rasters import open_raster
+from finegrid.io.writers import write_geotiff
 from finegrid.parcels.attributes import parcel_attributes
 from finegrid.parcels.extras import (
     colour_attributes,
@@ -18,7 +18,7 @@ from tests.parcels.test_attributes import GRID, PARCELS, boxes, points
 
 
 def image(path, bands):
-    write_stack(path, bands, [f"b{i}" for i in range(len(bands))], GRID, "float32")
+    write_geotiff(path, GRID, [f"b{i}" for i in range(len(bands))], bands.__getitem__)
     return open_raster(path)
 
 

@@ -13,13 +13,14 @@ from rasterio.warp import Resampling, reproject
 
 from finegrid.core.errors import InputError, require_choice
 from finegrid.core.grid import Grid
-from finegrid.experiments.city import geotiff, records
+from finegrid.experiments.city import records
 from finegrid.experiments.city.build import City, build_city
 from finegrid.experiments.city.buildings import AGE_GROUPS
 from finegrid.experiments.city.national import write_country
 from finegrid.experiments.city.plans import SIZES
 from finegrid.experiments.city.schedule import time_labels
 from finegrid.experiments.city.studies import write_city_studies
+from finegrid.io.writers import write_geopackage, write_geotiff, write_layer
 
 _LON_LAT = "EPSG:4326"
 _DEM_PIXEL = 3 / 3600  # degrees
@@ -54,7 +55,7 @@ def write_city(city: City, out: str | Path) -> Path:
     out = Path(out)
     for folder in ("covariates", "truth"):
         (out / folder).mkdir(parents=True, exist_ok=True)
-    city.units.to_file(out / "units.gpkg")
+    write_geopackage(out / "units.gpkg", city.units)
     _write_covariates(city, out / "covariates")
     _write_cell_truth(city, out / "truth")
     _write_tables(city, out)
@@ -65,12 +66,11 @@ def write_city(city: City, out: str | Path) -> Path:
 def _write_covariates(city: City, folder: Path) -> None:
     frame = city.frame
     activity = map(city.on_grid, records.phone_activity(city, city.hours))
-    geotiff.write_stack(
-        folder / "activity.tif", activity, time_labels(city.hours), city.grid, "uint16"
-    )
-    geotiff.write_layer(folder / "landcover.tif", *records.recorded_cover(city))
-    geotiff.write_layer(folder / "altitude.tif", *_altitude_in_degrees(city))
-    city.roads.to_crs(_LON_LAT).to_file(folder / "roads.gpkg")
+    labels = time_labels(city.hours)
+    write_geotiff(folder / "activity.tif", city.grid, labels, lambda _: next(activity), "uint16")
+    write_layer(folder / "landcover.tif", *records.recorded_cover(city))
+    write_layer(folder / "altitude.tif", *_altitude_in_degrees(city))
+    write_geopackage(folder / "roads.gpkg", city.roads.to_crs(_LON_LAT))
     records.recorded_buildings(city).to_crs("EPSG:3857").to_parquet(folder / "buildings.parquet")
     pois = records.recorded_pois(city)
     to_degrees = Transformer.from_crs(frame.crs, _LON_LAT, always_xy=True)
@@ -102,9 +102,9 @@ def _write_cell_truth(city: City, folder: Path) -> None:
     )
     blank = np.where(touched, 0, np.nan)
     residents = city.on_grid(city.residents()) + blank
-    geotiff.write_layer(folder / "residents.tif", residents.astype(np.float32), grid)
+    write_layer(folder / "residents.tif", residents.astype(np.float32), grid)
     present = (city.on_grid(city.present(hour)) + blank for hour in city.hours)
-    geotiff.write_stack(folder / "present.tif", present, time_labels(city.hours), grid, "float32")
+    write_geotiff(folder / "present.tif", grid, time_labels(city.hours), lambda _: next(present))
 
 
 def _write_tables(city: City, out: Path) -> None:

@@ -4,18 +4,18 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import rasterio
 import shapely
 from rasterio.windows import Window, subdivide
 from scipy.spatial import KDTree
 
 from finegrid.core.errors import InputError, require_choice
 from finegrid.core.grid import Grid
-from finegrid.experiments.city import geotiff
 from finegrid.experiments.city.country import Country, found_country, make_tile
 from finegrid.experiments.city.frame import CELL
 from finegrid.experiments.city.plans import PLANS
 from finegrid.experiments.city.studies import CENSUS, write_study
+from finegrid.io.large import geotiff_by_window
+from finegrid.io.writers import write_geopackage
 
 # Each layer's ablation set and nature.
 LAYERS = {
@@ -44,7 +44,8 @@ def write_country(out: Path, seed: int, plan: str, scale: float) -> Path:
     country = found_country(seed, PLANS[plan], scale)
     for folder in ("covariates", "truth"):
         (out / folder).mkdir(parents=True, exist_ok=True)
-    country.units.assign(population=_write_tiles(country, out)).to_file(out / "units.gpkg")
+    population = _write_tiles(country, out)
+    write_geopackage(out / "units.gpkg", country.units.assign(population=population))
     covariates = {
         name: {"kind": "raster", "set": group, "path": f"covariates/{name}.tif", "nature": nature}
         for name, (group, nature) in LAYERS.items()
@@ -61,14 +62,9 @@ def _write_tiles(country: Country, out: Path) -> np.ndarray:
     seats, (x, y) = KDTree(country.seats), frame.centres()
     population = np.zeros(len(country.units), np.int64)
     with ExitStack() as stack:
-        # GDAL would otherwise hold finished tiles in a twentieth of the machine's memory.
-        stack.enter_context(rasterio.Env(GDAL_CACHEMAX=64 * 2**20))
         paths = {name: out / "covariates" / f"{name}.tif" for name in LAYERS}
         paths["residents"] = out / "truth" / "residents.tif"
-        rasters = {
-            name: stack.enter_context(geotiff.create(p, grid, "float32"))
-            for name, p in paths.items()
-        }
+        write = {name: stack.enter_context(geotiff_by_window(p, grid)) for name, p in paths.items()}
         for tile in subdivide(Window(left, top, *grid.shape[::-1]), TILE, TILE):
             layers, residents = make_tile(country, tile)
             rows, columns = tile.toslices()
@@ -79,8 +75,7 @@ def _write_tiles(country: Country, out: Path) -> np.ndarray:
             unit = seats.query(np.column_stack([east[homes], north[homes]]))[1]
             np.add.at(population, unit, residents[homes].astype(np.int64))
             layers["residents"] = np.where(inside, residents, np.nan)
-            offset = tile.col_off - left, tile.row_off - top
+            window = Window(tile.col_off - left, tile.row_off - top, tile.width, tile.height)
             for name, values in layers.items():
-                window = Window(*offset, tile.width, tile.height)
-                rasters[name].write(values.astype(np.float32), 1, window=window)
+                write[name](values, window)
     return population

@@ -13,9 +13,10 @@ from scipy.ndimage import gaussian_filter
 from finegrid.core.arrays import Bools, Floats, sum_by
 from finegrid.core.grid import Grid
 from finegrid.covariates.shapes import Points
-from finegrid.experiments.city import City, geotiff
+from finegrid.experiments.city import City
 from finegrid.experiments.city.studies import Tables, write_study
 from finegrid.experiments.landuse.simulated import ground, photograph
+from finegrid.io.writers import write_geopackage, write_geotiff
 
 # Domestic kWh per head. The first and last are the paper's, and the rest lie evenly between.
 RATES = dict(zip(range(2013, 2020), np.linspace(515, 732.1, 7).round(1).tolist(), strict=True))
@@ -64,11 +65,11 @@ def write_electricity_study(city: City, out: Path, *, images: bool = True) -> Pa
     for folder in ("inputs", "truth"):
         (out / folder).mkdir(parents=True)
     districts, standing, residents = _history(city)
-    gpd.GeoDataFrame(geometry=districts).to_file(out / "truth/districts.gpkg")
+    write_geopackage(out / "truth/districts.gpkg", gpd.GeoDataFrame(geometry=districts))
     blocks = np.column_stack([city.per_block(year) for year in residents])
     kwh = pd.DataFrame(blocks * list(RATES.values()), columns=[f"kwh_{year}" for year in RATES])
     city.blocks[["block_id", "geometry"]].join(kwh).to_parquet(out / "truth/blocks.parquet")
-    city.units[["unit_id", "district_id", "geometry"]].to_file(out / "units.gpkg")
+    write_geopackage(out / "units.gpkg", city.units[["unit_id", "district_id", "geometry"]])
     counts = sum_by(city.blocks["unit"].to_numpy(), blocks, len(city.units)).astype(int)
     table = pd.DataFrame(counts, pd.Index(city.units["unit_id"]), pd.Index(YEARS, name="year"))
     table.stack().rename("population").to_csv(out / "residents.csv")
@@ -78,8 +79,8 @@ def write_electricity_study(city: City, out: Path, *, images: bool = True) -> Pa
     _write_product(city, glow[0], residents[0].sum() * RATES[YEARS[0]], out / "inputs/product.tif")
     population = _gridded_population(city, standing, residents.sum(axis=1))
     labels, frame = [str(year) for year in RATES], city.frame.grid
-    geotiff.write_stack(out / "inputs/population.tif", population, labels, frame, "float32")
-    _prices(city, standing).to_file(out / "inputs/prices.gpkg")
+    write_geotiff(out / "inputs/population.tif", frame, labels, population.__getitem__)
+    write_geopackage(out / "inputs/prices.gpkg", _prices(city, standing))
     for year in PHOTOGRAPHED if images else ():
         _write_image(city, standing[year - YEARS[0]], out / f"inputs/image_{year}.tif")
     covariates = _COVARIATES | ({"imagery": _IMAGERY} if images else {})
@@ -133,17 +134,15 @@ def _write_lights(city: City, glow: Floats, folder: Path) -> None:
     radiance = radiance * np.exp(0.3 * noise[0]) + 0.5 * noise[1]
     radiance.flat[rng.integers(radiance.size, size=len(YEARS))] += 20_000
     labels = [str(month) for month in months]
-    geotiff.write_stack(
-        folder / "radiance.tif", radiance * (cloudfree > 0), labels, grid, "float32"
-    )
-    geotiff.write_stack(folder / "cloudfree.tif", cloudfree, labels, grid, "uint8")
+    write_geotiff(folder / "radiance.tif", grid, labels, (radiance * (cloudfree > 0)).__getitem__)
+    write_geotiff(folder / "cloudfree.tif", grid, labels, cloudfree.__getitem__, "uint8")
 
 
 def _write_product(city: City, glow: Floats, total: float, path: Path) -> None:
     """A rival map of the first year at 1 km, which shares out the city's total by light alone."""
     grid = Grid.covering(city.units.geometry, 1000)
-    light = _cell_means(city, glow, grid)
-    geotiff.write_stack(path, total * light / light.sum(), [str(YEARS[0])], grid, "float32")
+    [light] = _cell_means(city, glow, grid)
+    write_geotiff(path, grid, [str(YEARS[0])], lambda _: total * light / light.sum())
 
 
 def _gridded_population(city: City, standing: Bools, totals: Floats) -> list[Floats]:
@@ -171,4 +170,4 @@ def _write_image(city: City, standing: Bools, path: Path) -> None:
     grid = Grid.covering(city.units.buffer(600), PIXEL)
     bands = photograph(city, *ground(city, city.blocks, city.buildings[standing], grid))
     colours = [(band / 10).clip(max=255) for band in bands[2::-1]]
-    geotiff.write_stack(path, colours, ("red", "green", "blue"), grid, "uint8")
+    write_geotiff(path, grid, ["red", "green", "blue"], colours.__getitem__, "uint8")

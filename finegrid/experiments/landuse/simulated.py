@@ -11,9 +11,10 @@ from scipy.ndimage import gaussian_filter, minimum_filter
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.grid import Grid
-from finegrid.experiments.city import City, geotiff, records
+from finegrid.experiments.city import City, records
 from finegrid.experiments.city.studies import Tables, write_study
 from finegrid.experiments.city.zoning import BLOCK_USES
+from finegrid.io.writers import write_geopackage, write_geotiff
 
 PIXEL, RADIUS, POSTS, SAMPLES, ZONE = 4, 2500, 60_000, 15, "Europe/Vienna"
 # Blue, green, red and near-infrared reflectance, in ten-thousandths.
@@ -64,23 +65,22 @@ def write_land_use_study(city: City, out: Path) -> Path:
     blocks = city.blocks[city.blocks.centroid.distance(centre) < RADIUS]
     buildings = city.buildings[city.buildings["block"].isin(blocks.index)]
     boundary = gpd.GeoSeries([blocks.union_all(grid_size=0.01)], crs=crs)
-    boundary.to_file(folder / "boundary.gpkg")
+    write_geopackage(folder / "boundary.gpkg", gpd.GeoDataFrame(geometry=boundary))
     surroundings = boundary.buffer(100)[0]
-    city.roads[city.roads.intersects(surroundings)].to_file(folder / "roads.gpkg")
+    write_geopackage(folder / "roads.gpkg", city.roads[city.roads.intersects(surroundings)])
     unbuilt = blocks[blocks["use"].isin(STUDY["labels"]["classes"]["open_space"])]
     survey = [part[["use", "geometry"]].astype({"use": str}) for part in (unbuilt, buildings)]
-    pd.concat(survey, ignore_index=True).to_file(folder / "survey.gpkg")
+    write_geopackage(folder / "survey.gpkg", pd.concat(survey, ignore_index=True))
 
     grid = Grid.covering(boundary.buffer(20), PIXEL)
     cover, shine = ground(city, blocks, buildings, grid)
     bands = photograph(city, cover, shine)
-    geotiff.write_stack(
-        folder / "image.tif", bands, ("blue", "green", "red", "nir"), grid, "uint16"
-    )
-    _cover_samples(city, cover, grid).to_file(folder / "cover_samples.gpkg")
+    colours = ["blue", "green", "red", "nir"]
+    write_geotiff(folder / "image.tif", grid, colours, bands.__getitem__, "uint16")
+    write_geopackage(folder / "cover_samples.gpkg", _cover_samples(city, cover, grid))
     pois = records.recorded_pois(city)
     pois = gpd.GeoDataFrame(pois["category"], geometry=shapely.points(pois[["x", "y"]]), crs=crs)
-    pois[pois.intersects(surroundings)].to_file(folder / "pois.gpkg")
+    write_geopackage(folder / "pois.gpkg", pois[pois.intersects(surroundings)])
     _posts(city, surroundings).to_parquet(folder / "posts.parquet")
     write_study(out / "study.toml", "Simulated city, land use", STUDY, {})
     return out / "study.toml"

@@ -1,3 +1,4 @@
+import os
 import tomllib
 
 import geopandas as gpd
@@ -134,3 +135,17 @@ def test_the_paper_size_matches_the_paper(tmp_path):
     assert len(buildings) == pytest.approx(440_000, rel=0.01)
     with rasterio.open(tmp_path / "covariates/activity.tif") as raster:
         assert raster.descriptions == tuple(str(hour) for hour in range(6, 24))
+
+
+@pytest.mark.parametrize("kept", [0.5, 0.999])
+def test_a_raster_that_the_disk_cut_short_is_an_error(tmp_path, monkeypatch, kept):
+    real = rasterio.open
+
+    def cut_before_reading(path, *mode, **options):
+        if not mode:
+            os.truncate(path, int(kept * path.stat().st_size))
+        return real(path, *mode, **options)
+
+    monkeypatch.setattr(rasterio, "open", cut_before_reading)
+    with pytest.raises(OSError, match="could not be written whole"):
+        simulate(tmp_path, "national", scale=1e-4)
