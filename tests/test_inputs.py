@@ -13,7 +13,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from pyproj import CRS as Crs
 
-from finegrid import InputError, compare, load_comparison, load_run, load_study, make_map
+from finegrid import InputError, compare, load_comparison, load_run, load_study, make_map, score
 from finegrid.io.folders import staged_folder
 from tests.builders import CRS, X0, Y0, box
 from tests.covariates.inputs import FEET, tif
@@ -183,6 +183,20 @@ def test_a_long_and_a_wide_table_with_other_ids_give_one_map(tmp_path):
     for counts in {"path": tmp_path / "wide.csv"}, {"path": long, "time": "hour"}:
         mapped = make_map(study_of(units, counts=counts), "area").map.to_xarray()
         assert_allclose(mapped.sel(time=[9, 10])[:, 0], [[1, 1, 3, 3], [2, 2, 4, 4]])
+
+
+def test_times_of_day_with_minutes_reach_the_outputs_and_are_scored(tmp_path):
+    (tmp_path / "wide.csv").write_text("id,06:00,06:20,06:40\na,2,4,6\nb,8,10,12\n")
+    units = frame(PAIR)
+    out = make_map(study_of(units, counts={"path": tmp_path / "wide.csv"}), "area").save(
+        tmp_path / "run"
+    )
+    with rasterio.open(out / "map.tif") as raster:
+        assert raster.descriptions == ("06:00", "06:20", "06:40")
+        assert_allclose(raster.read()[:, 0, 0], [1, 2, 3])
+    for mapped in (out, out / "map.tif", out / "map.nc"):
+        scores = score(mapped, units, table=tmp_path / "wide.csv", id="id")
+        assert scores["misplaced"].max() == pytest.approx(0, abs=1e-6)
 
 
 def test_jobs_past_the_limits_are_refused_with_their_size_and_cause():

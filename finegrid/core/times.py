@@ -36,6 +36,8 @@ class Times:
         """The inverse of `names`."""
         if names == ["static"]:
             return cls()
+        if all(name[2:3] == ":" for name in names):
+            return cls.from_labels(int(name[:2]) + int(name[3:]) / 60 for name in names)
         numbers = pd.to_numeric(pd.Index(names), errors="coerce")
         if not numbers.hasnans:
             return cls.from_labels(numbers)
@@ -65,6 +67,8 @@ class Times:
         """The steps as text, for band descriptions and tables."""
         if self.kind == "static":
             return ["static"]
+        if self.kind == "hour" and any(label % 1 for label in self.labels):
+            return [f"{int(hour):02d}:{round(hour % 1 * 60):02d}" for hour in self.labels]
         if self.kind != "date":
             return [str(label) for label in self.labels]
         whole_days = self.index.tz is None and self.index.is_normalized

@@ -31,8 +31,8 @@ from finegrid.io.vectors import Features, read_features
 
 log = logging.getLogger(__name__)
 
-# Weighted records whose stamps all fall on multiples of this are taken for snapshots.
-SNAPSHOT = "5min"
+# Weighted records whose stamps all fall on multiples of these minutes are taken for snapshots.
+SNAPSHOT = 5
 UNTIMED = Rebinning(sparse.csr_array([[1.0]]), timed=False)
 
 
@@ -204,16 +204,19 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
     def _are_events(self, stamps: pd.Index) -> bool:
         if self.events is not None:
             return self.events
-        dated = isinstance(stamps, pd.DatetimeIndex)
-        clock = stamps.tz_localize(None) if dated else stamps
-        return self.count is None or (dated and not clock.equals(clock.floor(SNAPSHOT)))
+        if self.count is None:
+            return True
+        if isinstance(stamps, pd.DatetimeIndex):
+            clock = stamps.tz_localize(None)
+            return not clock.equals(clock.floor(f"{SNAPSHOT}min"))
+        return bool((np.rint(stamps.to_numpy() * 60) % SNAPSHOT).any())
 
 
 def _places(features: Features, site: Site) -> Points | Areas:
     shapes = features.geometry.to_numpy()
     if (shapely.get_dimensions(shapes) == 2).all():
         return Areas.of(features.to_crs(site.grid.crs).geometry)
-    if (shapely.get_type_id(shapes) != shapely.GeometryType.POINT).any():
+    if (shapely.get_num_coordinates(shapes) != 1).any():
         raise InputError(
             f"{features.name} should hold only single points or only polygons. Split the file."
         )

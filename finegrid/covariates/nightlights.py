@@ -112,6 +112,25 @@ class NightLights(Covariate, RasterOptions):
             mask = replace(site, facts={}).open_raster(self.mask, RasterOptions())
         if self.cloudfree is not None:
             cloudfree = open_raster(self.cloudfree, options=RasterOptions(crs=self.crs))
+        if radiance.count == 1 and not radiance.is_labelled:
+            periods, step = [_undated(radiance, cloudfree, mask)], None
+            if self.years or len(self._spans(site)[0]) > 1:
+                site.warn(f"{radiance.name} has no date, so it serves every year.")
+        else:
+            periods, step = self._periods(radiance, cloudfree, mask, site)
+        raw = Composites(radiance, cloudfree, mask, self.zero == "dark", periods)
+        ceilings = np.minimum(self.ceiling or np.inf, self._brightest(raw, site))
+        periods = [replace(each, ceiling=top) for each, top in zip(periods, ceilings, strict=True)]
+        return site, replace(raw, periods=periods).raster(), step
+
+    def layers(self, window: Grid, data: tuple[Site, Raster, Ints | None]) -> Layers:
+        site, composites, step = data
+        amounts = composites.resample(window, "level") * site.areas(window)
+        return {Layer("", "amount", timed=step is not None): amounts[0 if step is None else step]}
+
+    def _periods(
+        self, radiance: Raster, cloudfree: Raster | None, mask: Raster | None, site: Site
+    ) -> tuple[list[Period], Ints | None]:
         months = _months(radiance)
         counted = _months(cloudfree).get_indexer(months) if cloudfree else np.arange(len(months))
         spans, step = self._spans(site)
@@ -127,15 +146,7 @@ class NightLights(Covariate, RasterOptions):
             if mask and mask.count > 1:
                 nearest = np.abs(_months(mask).year - np.mean(months.year[bands])).argmin()
             periods.append(Period(bands, counted[bands], int(nearest)))
-        raw = Composites(radiance, cloudfree, mask, self.zero == "dark", periods)
-        ceilings = np.minimum(self.ceiling or np.inf, self._brightest(raw, site))
-        periods = [replace(each, ceiling=top) for each, top in zip(periods, ceilings, strict=True)]
-        return site, replace(raw, periods=periods).raster(), step
-
-    def layers(self, window: Grid, data: tuple[Site, Raster, Ints | None]) -> Layers:
-        site, composites, step = data
-        amounts = composites.resample(window, "level") * site.areas(window)
-        return {Layer("", "amount", timed=step is not None): amounts[0 if step is None else step]}
+        return periods, step
 
     def _spans(self, site: Site) -> tuple[list[Sequence[int]], Ints | None]:
         """The years of each composite, where none stands for all."""
@@ -196,6 +207,16 @@ def repaired(values: Floats, ceiling: float) -> Floats:
         for each in (np.where(sound, values, 0), sound.astype(float))
     )
     return np.where(~sound & (neighbours > 0), ratio(sums, neighbours), np.minimum(values, ceiling))
+
+
+def _undated(radiance: Raster, *others: Raster | None) -> Period:
+    """A lone composite, which serves every year."""
+    for other in (other for other in others if other and other.count > 1):
+        raise InputError(
+            f"{radiance.name} has no date, so no band of {other.name} can be chosen for it. "
+            "Give one band there too."
+        )
+    return Period(np.zeros(1, int), np.zeros(1, int), 0)
 
 
 def _months(raster: Raster) -> pd.PeriodIndex:

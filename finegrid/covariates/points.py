@@ -17,6 +17,7 @@ from finegrid.covariates.categories import Categorised
 from finegrid.covariates.rebinning import Timing
 from finegrid.covariates.shapes import Points
 from finegrid.covariates.site import Site
+from finegrid.io.numbers import refuse_fill_values
 from finegrid.io.vectors import Features
 
 
@@ -47,6 +48,7 @@ class PointValues(Categorised, Timing):
     def read(self, site: Site) -> Valued:
         features = self.features("point", self.value, self.time)
         values = features.numbers(self.value)
+        refuse_fill_values(values, features.name, self.value)
         if (blank := np.isnan(values)).all():
             raise InputError(f"{features.name}: column {self.value!r} is blank. Check `value`.")
         if blank.any():

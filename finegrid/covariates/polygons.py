@@ -15,7 +15,7 @@ from finegrid.covariates.categories import Categorised
 from finegrid.covariates.raster import require_shares
 from finegrid.covariates.shapes import Areas, spread
 from finegrid.covariates.site import Site
-from finegrid.io.rasters import FILL_VALUES
+from finegrid.io.numbers import refuse_fill_values
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +51,7 @@ class Polygons(Categorised):
             raise InputError(
                 f"{features.name} has no {self.attribute!r} over the units. Check `attribute`."
             )
-        for value in values[near & np.isin(values, FILL_VALUES)][:1]:
-            raise InputError(
-                f"{features.name}: {self.attribute!r} holds {value:.0f}, which looks like a mark "
-                f"for missing data. Declare it with `missing = [{value:.0f}]`."
-            )
+        refuse_fill_values(values[near], features.name, self.attribute)
         if blank := np.isnan(values[near]).sum():
             site.tell(f"{blank:,} polygons have no {self.attribute!r}.")
         if self.nature == "share":

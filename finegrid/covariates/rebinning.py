@@ -138,10 +138,13 @@ def _match(stamps: pd.Index, times: Times, step: str, name: str) -> tuple[pd.Ind
     codes, distinct = pd.factorize(pd.Index(theirs))
     wanted = distinct.get_indexer(ours)
     if absent := [label for label, code in zip(times.names, wanted, strict=True) if code < 0]:
+        other = "choose one `band`, or leave out `time`, to use one layer at every step"
+        if _hours(stamps) is not None:
+            other = "widen `step`, or set `hours` to use one average at every step"
         raise InputError(
             f"{name} has nothing for the time steps {listing(absent)}: its times run from "
-            f"{stamps.min()} to {stamps.max()}. Add them or leave them out of the counts, widen "
-            "`step`, or set `hours` to use one average at every step."
+            f"{stamps.min()} to {stamps.max()}. Add them or leave them out of the counts. Or "
+            f"{other}."
         )
     rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
     return stamps, [rows[code] for code in wanted]
@@ -168,8 +171,11 @@ def _minutes(step: str) -> int:
 def _floor(stamps: Any, step: str) -> pd.Index:
     """The start of the step that holds each stamp, by the local clock."""
     if not isinstance(stamps, pd.DatetimeIndex):
-        hours = _minutes(step) // HOUR if _hours(stamps) is not None else 0
-        return stamps - stamps % hours if hours > 1 else stamps
+        if _hours(stamps) is None or not _minutes(step):
+            return stamps
+        minutes = np.rint(np.asarray(stamps) * HOUR).astype(int) // _minutes(step) * _minutes(step)
+        hours, rest = np.divmod(minutes, HOUR)
+        return pd.Index(hours + rest / HOUR if rest.any() else hours)
     clock = stamps.tz_localize(None)
     if step in CALENDAR:
         return clock.to_period(CALENDAR[step]).to_timestamp()

@@ -13,6 +13,7 @@ from finegrid.core.errors import InputError
 from finegrid.io.options import TableOptions
 
 NOT_KNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
+FILL_VALUES = (-999, -9999, -99999, -32767, -32768, -(2**31))
 # 1.234 or 12,500: three decimals, or thousands.
 TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -43,6 +44,15 @@ def parse_numbers(
     for position in np.flatnonzero(np.isinf(values))[:1]:
         raise _not_a_number(locate(position), str(cells.iloc[position]), 1)
     return values
+
+
+def refuse_fill_values(values: NDArray[np.floating], name: str, column: str) -> None:
+    """For a column whose values may be negative, so that their sign gives nothing away."""
+    for value in values[np.isin(values, FILL_VALUES)][:1]:
+        raise InputError(
+            f"{name}: {column!r} holds {value:.0f}, which looks like a mark for missing data. "
+            f"Declare it with `missing = [{value:.0f}]`."
+        )
 
 
 def _from_text(

@@ -27,6 +27,8 @@ USUAL_THEMES = {
     "line": ["highway"],
     "point": ["amenity", "shop", "office", "leisure", "tourism"],
 }
+# These are free text, in which "12 m" and "6,5" are common and "3;4" occurs.
+MEASURES = ("height", "building:levels")
 
 
 def read_osm(
@@ -51,7 +53,19 @@ def read_osm(
     for tag in tags:
         if frame[tag].isna().all() and tag not in themes:
             log.warning("%s: none of the features read has the tag %r.", path.name, tag)
+        if tag in MEASURES:
+            frame[tag] = _measure(frame[tag], path.name)
     return frame
+
+
+def _measure(text: pd.Series, name: str) -> pd.Series:
+    numbers = text.str.extract(r"^\s*(\d+(?:\.\d+|,\d\d?)?)\s*m?\s*$")[0].str.replace(",", ".")
+    if len(odd := text[numbers.isna()].dropna()):
+        log.warning(
+            "%s: %d values of %r, such as %r, are taken as unknown.",
+            *(name, len(odd), text.name, odd.iloc[0]),
+        )
+    return numbers.astype("Float64")
 
 
 def _read_layer(path: Path, layer: str, tags: list[str], themes: list[str]) -> gpd.GeoDataFrame:

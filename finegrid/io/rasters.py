@@ -1,5 +1,6 @@
 """Rasters from files or xarray objects, read by window and brought onto any grid."""
 
+import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,8 +20,9 @@ from finegrid.core.projection import Bounds
 from finegrid.io.bands import Band, Stack, Window, open_gdal
 from finegrid.io.crs import choose_crs
 from finegrid.io.names import FilePath, expand, find
+from finegrid.io.numbers import FILL_VALUES
 from finegrid.io.options import RASTER_DEFAULTS, TABLE_DEFAULTS, RasterOptions, TableOptions
-from finegrid.io.regrid import SNAP, Footprints, Placement
+from finegrid.io.regrid import SNAP, Footprints, Placement, Values
 from finegrid.io.stamps import is_stamp, parse_stamps, times_in_labels
 
 if TYPE_CHECKING:
@@ -28,12 +30,12 @@ if TYPE_CHECKING:
 
 __all__ = ["Raster", "RasterOptions", "RasterSource", "open_raster"]
 
+log = logging.getLogger(__name__)
+
 RasterSource: TypeAlias = "FilePath | Sequence[FilePath] | xr.DataArray | xr.Dataset"
-Values = NDArray[np.floating]
 
 TILE_VALUES = 2**22  # Pixels x layers held at once.
-HUGE = 1e38  # Fill values near the end of float32's range are spelled in many ways.
-FILL_VALUES = (-9999, -99999, -32768, -(2**31))
+HUGE = 1e19  # Fill values such as 1e20, 9.97e36 and -3.4e38 are spelled in many ways.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +52,17 @@ class Raster:
         return len(self._bands)
 
     @property
+    def is_labelled(self) -> bool:
+        return all(band.label is not None for band in self._bands)
+
+    @property
     def labels(self) -> list[Any]:
         """Each band's description, time or file name; failing those, its number from 1."""
         return [i if band.label is None else band.label for i, band in enumerate(self._bands, 1)]
 
     def stamps(self, options: TableOptions = TABLE_DEFAULTS) -> pd.Index:
         """The time of each band, from labels such as H6, 2017 or lights_2020-01."""
-        if any(band.label is None for band in self._bands):
+        if not self.is_labelled:
             raise InputError(
                 f"{self.name}: its bands have no times. Describe each band by its hour, year or "
                 "date, or give one file per time step with the time in its name."
@@ -91,9 +97,16 @@ class Raster:
         """
         require_choice("nature", nature, ("amount", "share", "level"))
         chosen = self._choose(bands)
-        return self._regrid(
-            grid, len(chosen), lambda window: self._load(window, chosen), mean=nature != "amount"
-        )
+
+        def load(window: Window) -> Values:
+            values = self._load(window, chosen)
+            if nature == "amount" and (values < 0).any():
+                log.warning(
+                    "%s holds negative amounts. If they stand for no data, set `nodata`.", self.name
+                )
+            return values
+
+        return self._regrid(grid, len(chosen), load, mean=nature != "amount")
 
     def shares(self, grid: Grid, classes: Mapping[str, Sequence[int]]) -> NDArray[np.float32]:
         """The share of each class in the known part of each cell, from the first band's codes."""
@@ -180,8 +193,9 @@ class Raster:
         for nodata in band.nodata:
             values[np.abs(values) > HUGE if abs(nodata) > HUGE else values == nodata] = np.nan
         low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
+        fills = (2**16 - 1,) if stored.dtype == np.uint16 else FILL_VALUES
         for value in (low, high):
-            if abs(value) > HUGE or value in FILL_VALUES:
+            if abs(value) > HUGE or value in fills:
                 spelled = f"{value:.2g}" if abs(value) > HUGE else f"{value:.0f}"
                 raise InputError(
                     f"{self.name} holds {spelled}, which looks like a mark for missing data but is "
@@ -225,7 +239,7 @@ def _open_files(paths: list[Path], variable: str | None) -> Stack:
         if not same_place or other.shape != first.shape or other.crs != first.crs:
             raise InputError(
                 f"{other.name} is not on the grid of {first.name}, so they cannot be stacked. "
-                "If they are tiles of one layer, join them in a VRT first."
+                "If they are tiles of one layer, join them with `gdalbuildvrt` and give the VRT."
             )
     bands = [
         replace(band, label=path.stem)

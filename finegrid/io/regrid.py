@@ -15,9 +15,9 @@ from scipy import sparse
 
 from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
+from finegrid.io.bands import Window
 
 Values = NDArray[np.floating]
-Window = tuple[slice, slice]
 
 SNAP = 1e-6  # Edges closer than this many pixels are the same edge.
 

@@ -1,29 +1,30 @@
-"""Time stamps from cells, headers or band labels: whole hours or years, or dates and times."""
+"""Time stamps from cells, headers or band labels: hours or years, or dates and times."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from finegrid.core.errors import InputError
+from finegrid.io.numbers import Locate
 from finegrid.io.options import TableOptions
 
 STEP = re.compile(r"(?:h|hr|hour|t|y|year)?[ _]?(\d{1,4})(?:[.,]0+)?(?: ?h)?", re.IGNORECASE)
 CLOCK = re.compile(r"(\d{1,2})(?::00){0,2} ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
+MINUTES = re.compile(r"([01]?\d|2[0-4]):([0-5]\d)(?::[\d.]+)? ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
 YEAR_LAST = re.compile(r"(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b[.,]?(.*)")
 YEAR_FIRST = re.compile(r"(\d{4})[./_年-] ?(\d{1,2})(?:[./_月-] ?(\d{1,2})日?|月)?(?!\d)(.*)")
 COMPACT = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)?(?:[T_ ]?(\d\d)(\d\d)?(\d\d)?)?")
+DAY_OF_YEAR = re.compile(r"(?:19|20)\d\d[0-3]\d\d")
 MONTH_NAME = re.compile(r"(?=.*\b\d{4}\b).*\b(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)", re.I)
 EMBEDDED = re.compile(
     r"\d{4}(?:[-_./]\d\d){1,2}(?:[T _]\d\d(?::?\d\d){0,2})?(?![\da-z])|\d{8}[T_]\d{2,6}\b|\d+"
 )
 BAND_NUMBER = re.compile(r"(b|band|layer)[ _]?\d+", re.IGNORECASE)
 EPOCHS = {"excel": ("D", "1899-12-30"), "unix": ("s", "1970-01-01")}
-
-Locate = Callable[[int], str]
 
 
 def is_stamp(label: str) -> bool:
@@ -34,7 +35,7 @@ def is_stamp(label: str) -> bool:
     """
     label = _plain(label)
     dated = any(form.match(label) for form in (YEAR_LAST, YEAR_FIRST, COMPACT, MONTH_NAME))
-    return dated or _step(label) is not None
+    return dated or _step(label) is not None or bool(MINUTES.fullmatch(label))
 
 
 def times_in_labels(labels: list[str]) -> list[str]:
@@ -55,7 +56,7 @@ def times_in_labels(labels: list[str]) -> list[str]:
 def parse_stamps(
     values: ArrayLike, options: TableOptions, locate: Locate, within: ArrayLike | None = None
 ) -> pd.Index:
-    """Integers for hours and years, else a DatetimeIndex.
+    """Numbers for hours and years, such as 6.5 for 06:30, else a DatetimeIndex.
 
     `locate` names the cell at a position. `within` gives the unit of each row: where clocks go
     back, a unit's two rows for one local time are taken in the order of the file.
@@ -87,9 +88,12 @@ def _step(label: str) -> int | None:
     if match := STEP.fullmatch(label):
         return int(match[1])
     if match := CLOCK.fullmatch(label):
-        hour, half = int(match[1]), (match[2] or "").lower()
-        return hour % 12 + 12 * (half == "p") if half else hour
+        return _hour(match[1], match[2])
     return None
+
+
+def _hour(digits: str, half: str | None) -> int:
+    return int(digits) % 12 + 12 * (half.lower() == "p") if half else int(digits)
 
 
 def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index:
@@ -108,7 +112,10 @@ def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index
     else:
         steps = [_step(label) for label in labels]
         if None not in steps:
-            return pd.Index(steps, dtype="int64")
+            return _hours_or_years(pd.Index(steps, dtype="int64"), labels, locate)
+        clocks = [match for label in labels if (match := MINUTES.fullmatch(label))]
+        if len(clocks) == len(labels):
+            return pd.Index([_hour(each[1], each[3]) + int(each[2]) / 60 for each in clocks])
         if steps.count(None) < len(steps) / 2:
             raise _unreadable(labels, steps.index(None), locate)
         return _dates(labels, options.dayfirst, locate)
@@ -119,6 +126,18 @@ def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index
             "Correct the value or the key."
         )
     return stamps
+
+
+def _hours_or_years(steps: pd.Index, labels: Sequence[str], locate: Locate) -> pd.Index:
+    """A year among hours is another column or row, such as a census, and not one more step."""
+    years = (steps >= 1900) & (steps <= 2100)
+    if years.any() and not years.all() and steps[~years].max() <= 24:
+        year, hour = int(years.argmax()), int(years.argmin())
+        raise InputError(
+            f"{locate(year)}: {labels[year]!r} is a year, but {labels[hour]!r} is an hour. Remove "
+            'one kind, or choose the columns with a pattern such as `count = "H*"`.'
+        )
+    return steps
 
 
 def _dates(labels: Sequence[str], dayfirst: bool | None, locate: Locate) -> pd.DatetimeIndex:
@@ -154,6 +173,8 @@ def _date(label: str, dayfirst: bool) -> pd.Timestamp:
     elif match := COMPACT.fullmatch(label):
         year, month, day, *parts = match.groups()
         clock = ":".join(part or "00" for part in parts)
+    elif DAY_OF_YEAR.fullmatch(label):
+        return pd.to_datetime(label, format="%Y%j")
     elif MONTH_NAME.match(label):
         return pd.Timestamp(label)
     else:
@@ -185,9 +206,9 @@ def _day_comes_first(labels: Sequence[str], locate: Locate) -> bool:
 
 def _unreadable(labels: Sequence[str], at: int, locate: Locate) -> InputError:
     return InputError(
-        f"{locate(at)}: {labels[at]!r} is not a whole hour, a year or a date like the others. "
-        'Write it as 6, 2017 or 2024-01-31 06:30, or set `date_format`, for example to "%d.%m.%y", '
-        '"excel" or "unix".'
+        f"{locate(at)}: {labels[at]!r} is not an hour, a year or a date like the others. Write all "
+        "as 6, 06:30, 2017 or 2024-01-31 06:30, or set `date_format`, for example to "
+        '"%d.%m.%y", "excel" or "unix".'
     )
 
 

@@ -3,7 +3,7 @@
 import copy
 import logging
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from finegrid.core.errors import InputError, listing
 from finegrid.io.names import FilePath, existing, find, fold
-from finegrid.io.numbers import parse_numbers
+from finegrid.io.numbers import Locate, parse_numbers
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions
 from finegrid.io.sheets import read_delimited, read_workbook
 from finegrid.io.stamps import parse_stamps
@@ -104,7 +104,7 @@ class Table:
         return parse_numbers(self._cells(column), self.options, locate, plain_csv=self.plain_csv)
 
     def stamps(self, column: Column, *, within: ArrayLike | None = None) -> pd.Index:
-        """Integers for hours and years, else dates and times.
+        """Numbers for hours and years, else dates and times.
 
         `within` gives each row's unit, to tell apart the two hours that share a name when clocks
         go back.
@@ -124,7 +124,7 @@ class Table:
         kept = [word if word and word not in blank else None for word in words]
         return np.array([*kept, None], dtype=object)[codes]
 
-    def _locator(self, column: Column, labels: ArrayLike | None = None) -> Callable[[int], str]:
+    def _locator(self, column: Column, labels: ArrayLike | None = None) -> Locate:
         def locate(row: int) -> str:
             label = "" if labels is None else f" ({str(np.asarray(labels)[row])!r})"
             header = self.columns[self.position(column)]

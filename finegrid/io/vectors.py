@@ -256,6 +256,13 @@ def _clean(shapes: Shapes, wanted: Shape | None, name: str) -> Shapes:
         log.warning("%s: repaired %d invalid geometries, such as crossing edges.", name, repaired)
     if wanted == "point":
         spread = shapely.get_type_id(shapes) != shapely.GeometryType.POINT
+        clusters = shapely.get_type_id(shapes) == shapely.GeometryType.MULTIPOINT
+        if several := (shapely.get_num_geometries(shapes[clusters]) > 1).sum():
+            log.warning(
+                "%s: %d rows hold several points, and count as one. To count each point, split "
+                "the rows into single parts.",
+                *(name, several),
+            )
         shapes[spread] = shapely.point_on_surface(shapes[spread])
     elif wanted is not None:
         mixed = shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION

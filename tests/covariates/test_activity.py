@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
@@ -123,3 +124,21 @@ def test_helsinki_activity_keeps_its_hourly_sums_and_peaks(data):
     expected = pd.read_csv(table)[["H3", "H12"]]
     np.testing.assert_allclose(values.sum(axis=(1, 2)), expected.sum(), rtol=1e-4)
     np.testing.assert_allclose(values.max(axis=(1, 2)), expected.max(), rtol=1e-4)
+
+
+def test_times_of_day_without_a_date_fall_into_steps():
+    records = pings(["06:01", "06:59:45", "07:13", "07:41"], n=[1, 2, 4, 8])
+    assert Activity(path=records, time="t").steps().names == ["6", "7"]
+    assert first_cell(records, Times((6, 7)), time="t", count="n") == [3, 12]
+    steps = Activity(path=records, time="t", step="20min").steps()
+    assert steps.names == ["06:00", "06:40", "07:00", "07:40"]
+    assert Times.from_names(steps.names) == steps
+    assert first_cell(records, steps, time="t", count="n") == [1, 2, 4, 8]
+    snapshots = pings(["06:00", "06:30"], n=[2, 4])
+    assert first_cell(snapshots, Times((6,)), time="t", count="n") == [3]
+
+
+def test_a_multipoint_of_one_is_a_point():
+    records = pings([6, 6])
+    records.geometry = shapely.multipoints(records.geometry.to_numpy()[:, None])
+    assert first_cell(records.set_crs(GRID.crs), time="t") == 2

@@ -40,6 +40,14 @@ def test_months_weigh_by_their_cloud_free_counts(tmp_path, months):
     np.testing.assert_allclose(radiance(tmp_path, months, cloudfree=backwards), expected, 1e-5)
 
 
+def test_a_lone_composite_needs_no_date(tmp_path, months, caplog):
+    path = tif(tmp_path / "annual.tif", months[0])
+    np.testing.assert_allclose(build("nightlights", path)["it"] / KM2, months[0], 1e-5)
+    assert not caplog.text
+    assert build("nightlights", path, YEARS)["it"].shape == GRID.shape
+    assert "serves every year" in caplog.text
+
+
 def test_skipping_may_to_july_is_the_papers_mean(tmp_path, months):
     expected = (months[:4].sum(axis=0) + months[7:12].sum(axis=0)) / 9
     np.testing.assert_allclose(radiance(tmp_path, months, skip_months=[5, 6, 7])[0], expected, 1e-5)

@@ -61,3 +61,10 @@ def test_blank_values_and_absent_years(sales, caplog):
     assert "5 points have no 'price'" in caplog.text
     with pytest.raises(InputError, match="nothing for the time steps '2020'"):
         build("points", sales, Times.from_labels([2019, 2020]), value="price", time="year")
+
+
+def test_a_mark_for_missing_data_is_not_a_price():
+    sold = points([(50, 750), (60, 750)], price=[-9999, 4])
+    with pytest.raises(InputError, match=r"`missing = \[-9999\]`"):
+        build("points", sold, value="price")
+    assert build("points", sold, value="price", missing=[-9999])["it"][0, 0] == 4

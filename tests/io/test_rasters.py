@@ -63,7 +63,7 @@ def test_nodata_is_left_out_of_means_and_sums(tmp_path):
     assert np.isnan(raster.resample(grid(100, (2, 2), shift=9000), "level")).all()
 
 
-@pytest.mark.parametrize("fill", [-3.4e38, np.finfo("f4").min, -9999])
+@pytest.mark.parametrize("fill", [-3.4e38, np.finfo("f4").min, 9.96921e36, 1e20, -9999, -32767])
 def test_fill_values_must_be_tagged_or_declared(tmp_path, fill):
     values = np.float32([[1, fill]])
     with pytest.raises(InputError, match=r"dem\.tif holds.*`nodata = (\S+)`") as error:
@@ -105,6 +105,16 @@ def test_tiles_do_not_show(monkeypatch, crs, size):
     whole = raster.resample(target, "amount")
     monkeypatch.setattr(rasters, "TILE_VALUES", 200)
     assert_allclose(raster.resample(target, "amount"), whole, rtol=1e-6)
+
+
+def test_the_top_of_16_bits_is_a_fill_value_and_negative_amounts_are_reported(tmp_path, caplog):
+    with pytest.raises(InputError, match="`nodata = 65535`"):
+        open_raster(tiff(tmp_path / "a.tif", np.uint16([[1, 65535]]))).read()
+    raster = open_raster(tiff(tmp_path / "b.tif", np.float32([[65535, -200]])))
+    raster.resample(raster.grid, "level")
+    assert not caplog.text
+    raster.resample(grid(200, (1, 1)), "amount")
+    assert "b.tif holds negative amounts" in caplog.text
 
 
 def test_only_the_window_under_the_grid_is_read():

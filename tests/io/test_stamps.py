@@ -30,6 +30,7 @@ def test_hours(cells):
         (["2.1.2024 0:00", "14.1.2024 24:00"], {}),
         (["2 Jan 2024", "January 15, 2024"], {}),
         ([20240102, 20240115], {}),
+        ([2024002, 2024015], {}),
         ([date(2024, 1, 2), date(2024, 1, 15)], {}),
         (["02.01.24", "15.01.24"], {"date_format": "%d.%m.%y"}),
         ([45293, 45306], {"date_format": "excel"}),
@@ -38,6 +39,10 @@ def test_hours(cells):
 )
 def test_spellings_of_dates(cells, options):
     assert stamps(cells, **options).equals(pd.DatetimeIndex(["2024-01-02", "2024-01-15"]))
+
+
+def test_times_of_day_may_have_minutes():
+    assert stamps(["06:00", "6:30", "18:15:59", "12:45 am"]).tolist() == [6, 6.5, 18.25, 0.75]
 
 
 def test_day_and_month_are_never_guessed():
@@ -56,6 +61,7 @@ def test_day_and_month_are_never_guessed():
         (["13/01/24"], {}, "`date_format`"),
         ([45293], {}, "`date_format`"),
         (["5", "6", "06:30"], {}, "row 3.*'06:30'"),
+        (["H0", "H1", "2020"], {}, "row 3.*'2020' is a year, but 'H0' is an hour"),
         (["2024-01-02 06:00 CST"], {}, "CST"),
         (["2024-01-02", None], {}, "row 2.*blank"),
         (["2024-01-02"], {"date_format": "%d.%m.%Y"}, "does not fit"),

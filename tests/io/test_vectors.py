@@ -216,3 +216,19 @@ def test_openstreetmap_tags_are_columns_and_choose_the_theme(tmp_path):
     pois = read_features(path, columns=["amenity"], geometry="point")
     assert pois.text("amenity").tolist() == ['a "bar"', "school"]
     assert len(read_features(path, columns=["landuse"], geometry="polygon")) == 1
+
+
+def test_openstreetmap_heights_are_free_text(tmp_path, caplog):
+    corners = [(25, 60, {}), (25.001, 60, {}), (25.001, 60.001, {})]
+    heights = ["12 m", "9.25", "6,5", "3;4", "30'"]
+    ways = [([1, 2, 3, 1], {"building": "yes", "height": each}) for each in heights]
+    (path := tmp_path / "city.osm.pbf").write_bytes(osm_pbf(corners, ways))
+    buildings = read_features(path, columns=["height"], geometry="polygon")
+    np.testing.assert_array_equal(buildings.numbers("height"), [12, 9.25, 6.5, np.nan, np.nan])
+    assert "2 values of 'height', such as '3;4'" in caplog.text
+
+
+def test_several_points_in_a_row_are_reported(caplog):
+    shapes = [shapely.MultiPoint([(25, 60), (25, 61)]), shapely.MultiPoint([(25, 62)])]
+    assert len(read_features(gpd.GeoSeries(shapes, crs=4326), geometry="point")) == 2
+    assert "1 rows hold several points" in caplog.text
