@@ -182,7 +182,8 @@ def _fuse(module: nn.Module) -> None:
 
 
 def _best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    """Not Apple's MPS: tiles are read by several threads at once, which it does not allow."""
+    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _has_bfloat16(device: torch.device) -> bool:
