@@ -110,11 +110,8 @@ def layer_name(measure: str, measures: Sequence[str], category: str) -> str:
 
 
 def _categories(text: Any) -> tuple[Ints, list[str]]:
-    """Each row's category, and their sorted names. Of several spellings, the commonest stands."""
+    """Each row's category, and their sorted names. Blanks join any category called unknown."""
     codes, distinct = pd.factorize(text)
-    spellings = [*distinct, UNKNOWN] if (codes < 0).any() else list(distinct)
-    counts = np.bincount(codes % len(spellings))
-    _, merged = np.unique([fold(spelling) for spelling in spellings], return_inverse=True)
-    ranked = sorted(zip(counts, spellings, merged, strict=True))
-    names = {category: " ".join(spelling.split()) for _, spelling, category in ranked}
-    return merged[codes], [names[category] for category in range(len(names))]
+    words = [*distinct, UNKNOWN] if (codes < 0).any() else list(distinct)
+    _, first, merged = np.unique(list(map(fold, words)), return_index=True, return_inverse=True)
+    return merged[codes], [" ".join(words[at].split()) for at in first]

@@ -139,10 +139,9 @@ def _inside(units: gpd.GeoSeries, grid: Grid) -> Floats:
         whole = (boxes[:, :2] >= box[:2]).all(axis=1) & (boxes[:, 2:] <= box[2:]).all(axis=1)
         cut = touching(boxes, box) & ~whole & np.isfinite(boxes).all(axis=1)
         valid = shapely.make_valid(shapes[cut])
+        part = shapely.intersection(valid, shapely.box(*box))
         shares[whole] = 1
-        shares[cut] += shapely.area(shapely.intersection(valid, shapely.box(*box))) / shapely.area(
-            valid
-        )
+        shares[cut] += shapely.area(part) / shapely.area(valid)
     return shares.clip(0, 1)
 
 

@@ -22,9 +22,10 @@ from finegrid.evaluation.ablation import selections
 from finegrid.experiments.notes import Note, recording
 from finegrid.experiments.protocols import trials_by_split
 from finegrid.experiments.study import Study, load_study
-from finegrid.io.counts import read_panel, read_units
+from finegrid.io.counts import read_units
 from finegrid.io.documents import read_document, validate
 from finegrid.io.keys import Keys, Problems, plain_key
+from finegrid.io.panels import read_panel
 from finegrid.io.vectors import read_features
 
 log = logging.getLogger(__name__)
@@ -73,11 +74,10 @@ class _Findings:
         steps = len(units.times)
         self.job["units"] = f"{len(units):,}, in {units.geometry.crs.name}"
         if units.observed.any():
+            each = " per time step" if steps > 1 else ""
             self.job["counts"] = (
                 f"known for {units.observed.sum():,} units, {np.isnan(units.counts).mean():.1%} "
-                f"missing, {np.nansum(units.counts) / steps:,.0f} in all"
-                + " per time step"
-                * (steps > 1)
+                f"missing, {np.nansum(units.counts) / steps:,.0f} in all{each}"
             )
         if steps > 1:
             names = units.times.names

@@ -20,8 +20,6 @@ from finegrid.io.panels import (
 from finegrid.io.tables import TableSource
 from finegrid.io.vectors import VectorSource, read_features
 
-__all__ = ["Panel", "join_ids", "read_counts", "read_panel", "read_units", "to_panel"]
-
 log = logging.getLogger(__name__)
 
 

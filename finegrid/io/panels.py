@@ -16,6 +16,7 @@ from finegrid.io.names import existing, fold
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions, VectorOptions
 from finegrid.io.stamps import is_stamp, parse_stamps
 from finegrid.io.tables import Table, TableSource, read_table
+from finegrid.io.vectors import read_features
 
 log = logging.getLogger(__name__)
 
@@ -116,8 +117,6 @@ def read_panel(
     """
     columns = [id, *([time] if time else []), *named_columns(count)]
     if not isinstance(source, pd.DataFrame) and existing(source).suffix.lower() in VECTOR:
-        from finegrid.io.vectors import read_features
-
         reading = VectorOptions(**options.model_dump(include=set(VectorOptions.model_fields)))
         table: Table = read_features(source, options=reading, keep_empty=True)
     else:

@@ -110,10 +110,6 @@ def test_every_key_is_described_and_a_wrong_one_refused(kind):
         KINDS[kind](pth="a")
 
 
-# These need parcels or images, and have tests of their own.
-TESTED_APART = ("landuse", "landscape", "texture", "imagery")
-
-
 @pytest.fixture(scope="module")
 def entries(tmp_path_factory):
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("entries")
@@ -136,11 +132,14 @@ def entries(tmp_path_factory):
         "mask": (plots, {}),
         "nightlights": (lights, {"ceiling": 0.8}),
         "points": (points(xy, n=rng.random(40)), {"value": "n", "statistic": "max"}),
+        "landuse": (plots.assign(p_homes=rng.random(40)), {}),
+        "landscape": (codes, {"classes": {"impervious": [1], "vegetation": [2]}, "metrics": "PD"}),
+        "texture": (tif(folder / "nir.tif", rng.random((27, 34)) ** 9, pixel=30), {}),
     }
 
 
 @pytest.mark.parametrize("grid", [GRID, grid_in(4326, 0.001)], ids=["metres", "degrees"])
-@pytest.mark.parametrize("kind", [kind for kind in KINDS.names() if kind not in TESTED_APART])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS.names() if kind != "imagery"])
 def test_windows_are_slices_of_the_whole(kind, grid, entries):
     path, keys = entries[kind]
     bound = bind(kind, path, Times((6, 7)), grid, **keys)

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shapely import Polygon, box
 
 from finegrid.core.errors import InputError
-from finegrid.io.counts import join_ids, read_counts, read_panel, read_units
+from finegrid.io.counts import read_counts, read_units
+from finegrid.io.panels import join_ids, read_panel
 from finegrid.io.tables import TableOptions
 
 ZONE = "Europe/Helsinki"
