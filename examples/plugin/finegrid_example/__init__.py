@@ -1,0 +1,1 @@
+"""An example plug-in for finegrid: one model and one covariate kind."""
