@@ -1,10 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# PyMC 6 and ArviZ 1.x need Python 3.12 or later.
+LATEST ?= python3.12
+LATEST_TESTS = tests/test_demo.py tests/models/bayes tests/report/test_posterior.py
 # Tests run on every core already, so each gets one thread.
 PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test test-slow test-imagery lint bench
+.PHONY: demo test test-slow test-imagery test-latest lint docs bench
 
 demo: $(VENV)/installed
 	$(BIN)/finegrid demo
@@ -17,6 +20,18 @@ test-slow: $(VENV)/installed-dev
 
 test-imagery: $(VENV)/installed-dev $(VENV)/installed-imagery
 	$(PYTEST) -m imagery
+
+# finegrid is installed from its wheel here, so the demo also tests what ships.
+test-latest: BIN = .venv-latest/bin
+test-latest: $(VENV)/installed-dev
+	$(VENV)/bin/uv venv --quiet --clear --python $(LATEST) .venv-latest
+	$(VENV)/bin/uv build --quiet --wheel --python .venv-latest --out-dir .venv-latest/dist
+	$(VENV)/bin/uv pip install --quiet --python .venv-latest .venv-latest/dist/*.whl \
+		"pymc>=6" "arviz>=1" hypothesis pytest pytest-xdist
+	$(PYTEST) $(LATEST_TESTS)
+
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
