@@ -68,7 +68,7 @@ def _tail(shares: Floats) -> float:
     Percentiles of few clusters are too narrow, so they are widened as a t interval would be.
     Where a few clusters hold most of the error, the others hardly count.
     """
-    effective = max(1 / (shares @ shares), 2)
+    effective = max(1 / float(shares @ shares), 2.0)
     t = special.stdtrit(effective - 1, (1 - LEVEL) / 2)
     return special.ndtr(t * math.sqrt(effective / (effective - 1)))
 

@@ -206,5 +206,5 @@ def _draw_interval(
     axes.plot(ends, [at, at], color=style["color"], linewidth=1.4)
     axes.plot(centre, at, markerfacecolor=style["color"] if significant else "white", **style)
     if centre == WIDEST:
-        above = {"xytext": (4, 5), "textcoords": "offset points", "ha": "right", "size": 8}
-        axes.annotate(f"{percent(interval[0])} →", (centre, at), **above)
+        label = f"{percent(interval[0])} →"
+        axes.annotate(label, (centre, at), (4, 5), textcoords="offset points", ha="right", size=8)

@@ -9,7 +9,7 @@ from finegrid.core.maps import CountMap
 from finegrid.report.cartography import FIGURE_PIXELS, pictures_figure
 from finegrid.report.overview import Overview
 from finegrid.report.page import Chart, Section, Table
-from finegrid.report.style import COLOURS, MUTED, panels, short, styled, tick
+from finegrid.report.style import COLOURS, MUTED, label_rows, panels, styled, tick
 from finegrid.report.words import counted, joined, number
 
 MOST_BARS, MOST_TICKS, SIGNIFICANCE = 30, 8, 0.05
@@ -47,10 +47,8 @@ def correlation_tests_figure(tests: pd.DataFrame) -> Figure:
     figure, [axes] = panels(height=0.9 + 0.18 * len(rows))
     colours = np.where(rows["p_value"] <= SIGNIFICANCE, COLOURS[0], "#cbd2d9")
     axes.barh(range(len(rows)), rows["r"], 0.65, color=colours)
-    axes.set_yticks(range(len(rows)), [short(name) for name in rows["layer"]])
-    axes.set(xlabel="Pearson's r", xlim=(-1, 1), ylim=(len(rows) - 0.4, -0.6))
-    axes.axvline(0, color=MUTED, linewidth=0.8)
-    axes.grid(False, axis="y")
+    label_rows(axes, list(rows["layer"]))
+    axes.set(xlabel="Pearson's r", xlim=(-1, 1))
     return figure
 
 

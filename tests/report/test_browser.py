@@ -1,6 +1,7 @@
 """The report in headless Chromium. Debian has it as `chromium` and `chromium-driver`."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -24,8 +25,10 @@ def browser():
     assert binary and driver, "Install chromium and chromium-driver, as .ci/run does."
     options = webdriver.ChromeOptions()
     options.binary_location = binary
-    for flag in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "window-size=1300,1000"):
+    for flag in ("headless=new", "disable-dev-shm-usage", "window-size=1300,1000"):
         options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium does not start as root without it.
     # The browser's own background traffic goes nowhere.
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})

@@ -68,6 +68,14 @@ def test_a_large_map_is_averaged_down_to_its_budget(counts, monkeypatch):
     np.testing.assert_allclose(decoded(data, 0, 0), blocks.filled(np.nan), rtol=0.0025)
 
 
+@pytest.mark.slow
+def test_a_map_of_noise_that_fills_the_budget_leaves_room_in_25_mb():
+    region = toy_region(steps=18, side=int((viewer.MOST_VALUES / 18) ** 0.5))
+    rng = np.random.default_rng(0)
+    noise = allocate(region, lambda cells: rng.lognormal(0, 2, (len(cells), 18)))
+    assert 10e6 < len(Page("", [Section("", [MapViewer(noise)])]).html().encode()) < 20e6
+
+
 def test_pieces_and_rasters_give_the_same_picture_at_ragged_edges(counts):
     view = Overview(counts, 7)
     assert view.shape == (5, 5)

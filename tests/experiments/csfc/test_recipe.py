@@ -122,6 +122,7 @@ def test_an_hourly_study_scored_coarse_to_fine():
     assert run.errors["map"].unique().tolist() == ["CSFC, in sample", "CSFC, coarse to fine"]
     np.testing.assert_allclose(run.errors["observed"][:40], study.region().counts.mean(axis=1))
     assert "IVM" in run.skipped and "could not be made" not in run.report().html()
+    assert "What each step gains" in run._repr_html_()
 
 
 def test_central_districts_are_named_or_found_without_the_counts():
