@@ -39,12 +39,6 @@ class Comparison:
     predictions: pd.DataFrame
     displaced: pd.DataFrame
 
-    @property
-    def best(self) -> pd.Series | None:
-        """The row of `scores` with the lowest RMSE, if any model could be scored."""
-        rmse = self.scores["rmse"].dropna()
-        return None if rmse.empty else self.scores.loc[rmse.idxmin()]
-
 
 @dataclass(frozen=True)
 class _Fit:
