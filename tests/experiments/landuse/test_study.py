@@ -14,6 +14,7 @@ from benchmarks import landuse_cases
 from finegrid.cli import main
 from finegrid.core.errors import InputError
 from finegrid.experiments.city import build_city
+from finegrid.experiments.demo import demo
 from finegrid.experiments.landuse.settings import Classed, PostSettings, RoadSettings
 from finegrid.experiments.landuse.simulated import write_land_use_study
 from finegrid.experiments.landuse.study import LandUseStudy, load_land_use_study
@@ -158,6 +159,18 @@ def test_universal_times_need_a_zone_and_are_moved_to_it(stamp, keys):
 def test_posts_without_a_time_of_day_are_refused():
     with pytest.raises(InputError, match="a date and a time of day"):
         PostSettings(path=points([[0, 0]], at=["2024-06-07"]), time="at").by_local_time()
+
+
+@pytest.mark.slow
+def test_the_demo_leaves_parcels_a_report_and_a_study_that_checks(tmp_path):
+    scores = demo(tmp_path / "demo", "landuse")
+    parcels = gpd.read_file(tmp_path / "demo" / "parcels.gpkg")
+    assert len(scores)
+    assert parcels["predicted"].notna().all()
+    assert (tmp_path / "demo" / "report.html").is_file()
+    found = finegrid.check(tmp_path / "demo" / "study.toml")
+    assert found.problems == []
+    assert found.job["parcels"].startswith(f"{len(parcels):,}, ")
 
 
 @pytest.mark.slow
