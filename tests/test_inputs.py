@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import rioxarray  # noqa: F401  (adds the `rio` accessor)
 import shapely
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
@@ -197,6 +198,14 @@ def test_times_of_day_with_minutes_reach_the_outputs_and_are_scored(tmp_path):
     for mapped in (out, out / "map.tif", out / "map.nc"):
         scores = score(mapped, units, table=tmp_path / "wide.csv", id="id")
         assert scores["misplaced"].max() == pytest.approx(0, abs=1e-6)
+
+
+def test_the_grid_may_be_like_one_of_several_variables(tmp_path):
+    cells = {"y": Y0 + np.array([75.0, 25]), "x": X0 + np.arange(25.0, 400, 50)}
+    layer = xr.DataArray(np.ones((2, 8)), cells)
+    xr.Dataset({"a": layer, "b": layer}).rio.write_crs(CRS).to_netcdf(tmp_path / "both.nc")
+    study = study_of(frame(PAIR, [1, 2]), grid={"like": tmp_path / "both.nc", "variable": "b"})
+    assert study.region().grid.shape == (2, 8)
 
 
 def test_jobs_past_the_limits_are_refused_with_their_size_and_cause():

@@ -63,6 +63,7 @@ class GridSettings(Keys):
         None, description="Default: the units' own if it is true to scale, else a local one."
     )
     like: Source = Field(None, description="A raster whose cells to use, instead of the above.")
+    variable: str | None = Field(None, description="The variable of `like`, if it has several.")
 
     @model_validator(mode="after")
     def _one_definition(self) -> Self:

@@ -38,7 +38,7 @@ from finegrid.io.counts import read_counts, read_units
 from finegrid.io.documents import load_document
 from finegrid.io.fingerprint import fingerprint
 from finegrid.io.keys import Keys
-from finegrid.io.rasters import open_raster
+from finegrid.io.rasters import RasterOptions, open_raster
 from finegrid.models.base import Model
 from finegrid.models.daily import day_by_day
 from finegrid.models.parameters import LARGEST_SEED, require_valid
@@ -149,7 +149,10 @@ class Study(Keys):
             if self.grid.resolution is not None:
                 grid = Grid.covering(units.geometry, self.grid.resolution, crs=self.grid.crs)
             else:
-                grid = open_raster(self.grid.like).grid.around(units.geometry)
+                like = open_raster(
+                    self.grid.like, options=RasterOptions(variable=self.grid.variable)
+                )
+                grid = like.grid.around(units.geometry)
             require_map_within_limit(grid.size, len(units.times))
         except InputError as error:
             raise InputError(f"{units.source}: {error} {units.strays()}".strip()) from None
