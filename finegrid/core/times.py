@@ -68,7 +68,7 @@ class Times:
         if self.kind == "static":
             return ["static"]
         if self.kind == "hour" and any(label % 1 for label in self.labels):
-            return [f"{int(hour):02d}:{round(hour % 1 * 60):02d}" for hour in self.labels]
+            return list(map(clock_time, self.labels))
         if self.kind != "date":
             return [str(label) for label in self.labels]
         whole_days = self.index.tz is None and self.index.is_normalized
@@ -100,6 +100,10 @@ class Times:
                 "Leave it out."
             )
         return in_window(self.hours, window)
+
+
+def clock_time(hour: float) -> str:
+    return f"{int(hour):02d}:{round(hour % 1 * 60):02d}"
 
 
 def in_window(hours: Floats, window: tuple[float, float]) -> Bools:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from finegrid.core.times import Times
+from finegrid.core.times import Times, clock_time
 
 
 def number(value: float) -> str:
@@ -53,7 +53,7 @@ def step_labels(times: Times) -> list[str]:
     ['06:00', '07:30']
     """
     if times.kind == "hour":
-        return [f"{int(hour):02d}:{round(hour % 1 * 60):02d}" for hour in times.labels]
+        return list(map(clock_time, times.labels))
     if times.hours is not None:
         return [f"{label:%a %d %b %H:%M}" for label in times.labels]
     return times.names
