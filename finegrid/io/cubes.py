@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +25,20 @@ AXIS_NAMES = {
 
 @dataclass(frozen=True, eq=False)
 class Cube:
-    """A lazy array of ([band,] y, x)."""
+    """A lazy array of ([band,] y, x), whose values outside any `valid` range are not known."""
 
     array: xr.DataArray
+    valid: tuple[float, float] | None
 
     def read(self, indexes: Sequence[int], window: Window) -> NDArray[Any]:
         if self.array.ndim == 2:
-            return self.array.variable[window].to_numpy()[None].repeat(len(indexes), axis=0)
-        return np.stack([self.array.variable[(i, *window)].to_numpy() for i in indexes])
+            values = self.array.variable[window].to_numpy()[None].repeat(len(indexes), axis=0)
+        else:
+            values = np.stack([self.array.variable[(i, *window)].to_numpy() for i in indexes])
+        if self.valid is None:
+            return values
+        low, high = self.valid
+        return np.where((values >= low) & (values <= high), values, np.float32("nan"))
 
 
 def open_cube(source: Path | xr.DataArray | xr.Dataset, variable: str | None) -> Stack:
@@ -51,7 +58,9 @@ def open_cube(source: Path | xr.DataArray | xr.Dataset, variable: str | None) ->
         raise InputError(
             f"{name} has the dimensions {listing(steps)} besides x and y. Select along all but one."
         )
-    cube = Cube(array.squeeze([d for d in others if d not in steps]).transpose(*steps, y, x))
+    # An array in memory may have been computed on since its range was written down.
+    valid = _valid_range(array) if isinstance(source, Path) else None
+    cube = Cube(array.squeeze([d for d in others if d not in steps]).transpose(*steps, y, x), valid)
     # These are in `attrs` only while xarray has not applied them.
     attrs = array.attrs
     nodata = [
@@ -97,6 +106,23 @@ def _variable(data: xr.Dataset, variable: str | None, name: str) -> xr.DataArray
         found = f"the variables {listing(names)}" if names else "no variable on a grid"
         raise InputError(f"{name} has {found}. Set `variable` to the one to use.")
     return data[names[0]]
+
+
+def _valid_range(array: xr.DataArray) -> tuple[float, float] | None:
+    """CF's other mark of missing data, which xarray leaves to its caller."""
+    attrs, packing = array.attrs, array.encoding
+    ends = [attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf)]
+    if np.size(attrs.get("valid_range", [])) == 2:
+        ends = list(attrs["valid_range"])
+    numeric = all(isinstance(end, Real) for end in ends)
+    if not numeric or not ends[0] < ends[1] or not np.isfinite(ends).any():
+        return None
+    # Whole numbers are in the units of the stored values. Half a step allows for rounding.
+    packed = {"scale_factor", "add_offset"} & set(packing)
+    if packed and any(isinstance(end, Integral) for end in ends):
+        stored = np.add(ends, [-0.5, 0.5])
+        ends = sorted(stored * packing.get("scale_factor", 1) + packing.get("add_offset", 0))
+    return float(ends[0]), float(ends[1])
 
 
 def _axis(array: xr.DataArray, axis: str, name: str) -> str:

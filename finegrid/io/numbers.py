@@ -1,5 +1,6 @@
 """Numbers from cells of text, without ever guessing what a comma or a point means."""
 
+import logging
 from collections.abc import Callable
 from numbers import Number
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from finegrid.core.errors import InputError
 from finegrid.io.options import TableOptions
+
+log = logging.getLogger(__name__)
 
 NOT_KNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
 FILL_VALUES = (-999, -9999, -99999, -32767, -32768, -(2**31))
@@ -107,11 +110,16 @@ def _refuse_doubt(text: pa.Array, locate: Locate, plain_csv: bool) -> None:
     if pc.any(pc.match_substring_regex(rest, r"^[+-]?[\d ']*[.,][\d.,eE+-]*$")).as_py():
         return
     commas = pc.any(pc.match_substring(text, ",")).as_py()
-    # Programs write fixed decimals, 60.125 and 24.500. Beside 987, though, 1.234 may be thousands.
-    if plain_csv and not commas and not pc.any(pc.not_equal(rest, "0")).as_py():
-        return
     position = int(doubtful.argmax())
     value = text[position].as_py()
+    # Programs write fixed decimals, 60.125 and 24.500. Beside 987, though, 1.234 may be thousands.
+    if plain_csv and not commas and not pc.any(pc.not_equal(rest, "0")).as_py():
+        log.warning(
+            '%s: %r and the like are read as decimals. Confirm that with `decimal = "."`, or set '
+            '`thousands = "."`.',
+            *(locate(position), value),
+        )
+        return
     mark = value[-4]
     raise InputError(
         f"{locate(position)}: {value!r} may mean {value.replace(mark, '')} or "

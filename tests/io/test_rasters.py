@@ -253,3 +253,19 @@ def test_an_esri_crs_without_a_code_is_read_as_aligned(data):
     values, window = raster.read((370_000, 6_670_000, 390_000, 6_690_000))
     same = Grid(CRS(3067), window.transform, window.shape)
     assert_array_equal(raster.resample(same, "amount"), values)
+
+
+@pytest.mark.parametrize(
+    ("attrs", "packing"),
+    [
+        ({"valid_range": [0.0, 0.3]}, {}),
+        ({"valid_max": 0.3}, {}),
+        ({"valid_range": [0, 3]}, {"dtype": "i2", "scale_factor": 0.1, "_FillValue": -1}),
+        ({"valid_range": [0.0, 0.35]}, {"dtype": "i2", "scale_factor": 0.1, "_FillValue": -1}),
+    ],
+)
+def test_values_outside_a_valid_range_are_not_known(tmp_path, attrs, packing):
+    values = array([[0.0, 0.3, 2.5]] * 2).assign_attrs(attrs).rename("v")
+    values.encoding |= packing
+    values.to_netcdf(tmp_path / "a.nc")
+    assert_allclose(open_raster(tmp_path / "a.nc").read()[0], [[[0, 0.3, np.nan]] * 2])

@@ -201,3 +201,11 @@ def test_an_absent_file_gets_the_nearest_name(tmp_path):
 def test_impossible_options(keys):
     with pytest.raises(InputError):
         TableOptions(**keys)
+
+
+def test_three_decimals_throughout_are_reported_until_confirmed(caplog):
+    cells = pd.DataFrame({"n": ["1.200", "24.500"]})
+    read_table(cells, options=TableOptions(decimal=".")).numbers("n")
+    assert not caplog.text
+    assert read_table(cells).numbers("n").tolist() == [1.2, 24.5]
+    assert "'1.200' and the like are read as decimals" in caplog.text
