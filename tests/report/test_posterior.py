@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from finegrid.report.posterior import coefficients_figure, hyperparameters_figure
+from finegrid.report.posterior import coefficients_figure, forms_section, hyperparameters_figure
 from finegrid.report.uncertainty import calibration_figure
 
 NOISE = np.random.default_rng(0).normal(size=500)
@@ -36,3 +36,10 @@ def test_the_calibration_figure_shows_what_can_fail():
     np.testing.assert_allclose(calibrated.get_ydata(), calibrated.get_xdata())
     assert not missing.get_ydata().any()
     assert len(calibration_figure(uneven).axes) == 2
+
+
+def test_the_two_forms_are_named_in_order():
+    scores = pd.DataFrame({"r2": [0.7, -3], "rmse": 1, "mae": 1, "misplaced": [0.2, 0.4]})
+    [table] = forms_section(scores.set_axis(["bayes", "paper"])).blocks
+    assert table.frame["form"].str.startswith("paper").tolist() == [False, True]
+    assert table.frame["misplaced"].tolist() == [0.2, 0.4]

@@ -34,6 +34,7 @@ with warnings.catch_warnings():
     # PyTensor looks for a BLAS once. Without one it uses NumPy's, which suits these few products.
     warnings.filterwarnings("ignore", "PyTensor could not link", UserWarning)
     getattr(pytensor.config, "blas__ldflags", None)
+logging.getLogger("pytensor.tensor.blas").addFilter(lambda note: "NumPy C-API" not in str(note.msg))
 
 DEFAULTS: dict[str, Any] = {"draws": 1000, "tune": 1000, "chains": 2, "target_accept": 0.9}
 STUDENT_DEGREES = 4

@@ -73,14 +73,15 @@ def test_other_likelihoods_fit_and_short_chains_are_reported(town, likelihood, c
     options = {"draws": 15, "tune": 60, "target_accept": 0.6}
     model = Bayes(engine="pymc", likelihood=likelihood, nuts=options, smoothness=1.5, time_terms=0)
     model.fit(town)
-    assert "have not converged" in caplog.text
+    assert "have not converged" in caplog.text and "BLAS" not in caplog.text
     known = np.isfinite(town.counts)
     assert np.corrcoef(town.integrate(model.predict)[known], town.counts[known])[0, 1] > 0.8
     assert np.isfinite(model.sample(town.cells(), 2)).all()
     tree = model.datasets()["posterior"]
     assert np.isfinite(tree["log_likelihood/count"]).all()
     replicates = tree["posterior_predictive/count"].to_numpy()[..., known.T]
-    assert replicates.mean() == pytest.approx(town.counts[known].mean(), rel=0.3)
+    # The replicates' means are too skewed to average over 30 draws of unconverged chains.
+    assert np.median(replicates.mean(axis=-1)) == pytest.approx(town.counts[known].mean(), rel=0.3)
     assert np.allclose(replicates, replicates.round(), atol=1e-3) == (likelihood != "student_t")
 
 
