@@ -38,7 +38,9 @@ def parse_numbers(
     else:
         # The true numbers of a workbook are not open to doubt, whatever its text cells hold.
         cells = cells.astype(object)
-        numeric = np.array([isinstance(cell, Number) for cell in cells], dtype=bool)
+        numeric = np.array(
+            [isinstance(cell, Number) and not isinstance(cell, bool) for cell in cells], dtype=bool
+        )
         text = pa.array(cells.mask(numeric).astype("string"), pa.large_string())
         values = _from_text(text, options, locate, plain_csv)
         values[numeric] = cells[numeric].to_numpy(np.float64)

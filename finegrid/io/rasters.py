@@ -193,7 +193,10 @@ class Raster:
         for nodata in band.nodata:
             values[np.abs(values) > HUGE if abs(nodata) > HUGE else values == nodata] = np.nan
         low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-        fills = (2**16 - 1,) if stored.dtype == np.uint16 else FILL_VALUES
+        fills: tuple[float, ...] = FILL_VALUES
+        if stored.dtype == np.uint16 and high == 2**16 - 1:
+            # Saturated pixels have bright company, and a fill value stands alone.
+            fills = () if ((stored >= 2**15) & (stored < high)).any() else (high,)
         for value in (low, high):
             if abs(value) > HUGE or value in fills:
                 spelled = f"{value:.2g}" if abs(value) > HUGE else f"{value:.0f}"

@@ -118,6 +118,11 @@ def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index
             return pd.Index([_hour(each[1], each[3]) + int(each[2]) / 60 for each in clocks])
         if steps.count(None) < len(steps) / 2:
             raise _unreadable(labels, steps.index(None), locate)
+        if len(labels) > 1 and all(_spans_two_years(label) for label in labels):
+            raise InputError(
+                f"{locate(0)}: {labels[0]!r} may be a month or a fiscal year. Write a fiscal year "
+                'as one year, such as 2010, or set `date_format = "%Y-%m"` for months.'
+            )
         return _dates(labels, options.dayfirst, locate)
     if stamps.hasnans:
         at = int(stamps.isna().argmax())
@@ -126,6 +131,11 @@ def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index
             "Correct the value or the key."
         )
     return stamps
+
+
+def _spans_two_years(label: str) -> bool:
+    match = re.fullmatch(r"(\d{4})[-/](\d\d)", label)
+    return match is not None and (int(match[1]) + 1) % 100 == int(match[2])
 
 
 def _hours_or_years(steps: pd.Index, labels: Sequence[str], locate: Locate) -> pd.Index:

@@ -110,6 +110,8 @@ def test_tiles_do_not_show(monkeypatch, crs, size):
 def test_the_top_of_16_bits_is_a_fill_value_and_negative_amounts_are_reported(tmp_path, caplog):
     with pytest.raises(InputError, match="`nodata = 65535`"):
         open_raster(tiff(tmp_path / "a.tif", np.uint16([[1, 65535]]))).read()
+    saturated = open_raster(tiff(tmp_path / "bright.tif", np.uint16([[50_000, 65535]])))
+    assert saturated.read()[0].max() == 65535
     raster = open_raster(tiff(tmp_path / "b.tif", np.float32([[65535, -200]])))
     raster.resample(raster.grid, "level")
     assert not caplog.text

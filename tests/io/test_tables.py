@@ -209,3 +209,20 @@ def test_three_decimals_throughout_are_reported_until_confirmed(caplog):
     assert not caplog.text
     assert read_table(cells).numbers("n").tolist() == [1.2, 24.5]
     assert "'1.200' and the like are read as decimals" in caplog.text
+
+
+def test_true_in_a_workbook_is_not_a_count(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["id", "people"], ["a", 5], ["b", True]]:
+        book.active.append(row)
+    book.save(tmp_path / "counts.xlsx")
+    with pytest.raises(InputError, match="True"):
+        read_table(tmp_path / "counts.xlsx", columns=["people"]).numbers("people")
+
+
+def test_fiscal_years_are_not_taken_for_months():
+    frame = pd.DataFrame({"year": ["2010-11", "2011-12"]})
+    with pytest.raises(InputError, match="month or a fiscal year"):
+        read_table(frame).stamps("year")
+    months = read_table(frame, options=TableOptions(date_format="%Y-%m")).stamps("year")
+    assert months.month.tolist() == [11, 12]
