@@ -2,10 +2,11 @@
 
 import logging
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import rasterio
@@ -17,6 +18,9 @@ from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
 from finegrid.core.maps import labelled
 from finegrid.core.times import Times
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 log = logging.getLogger(__name__)
 # Left alone, GDAL keeps tiles until they fill a twentieth of the machine's memory.
@@ -77,24 +81,35 @@ def _read_back(path: Path) -> Iterator[list[int]]:
         raise OSError(fault)
 
 
+@contextmanager
+def stepwise(
+    grid: Grid, times: Times, band: Callable[[int], Floats], dtype: str
+) -> Iterator["xr.Dataset"]:
+    """A CF dataset of counts. Written within the block, it asks for one time step at a time."""
+    import dask
+    import dask.array
+
+    def raster(step: int) -> Floats:
+        return band(step).astype(dtype)[None]
+
+    chunks = (1,) * len(times), grid.shape[:1], grid.shape[1:]
+    # Dask's own constructors would name the array by hashing the whole map.
+    name = f"counts-{uuid.uuid4().hex}"
+    tasks = {(name, step, 0, 0): (raster, step) for step in range(len(times))}
+    rasters = dask.array.Array(tasks, name, chunks, dtype)
+    counts = labelled(rasters, grid, times, "count").assign_attrs(long_name="count per cell")
+    with dask.config.set(scheduler="synchronous"):
+        yield counts.to_dataset().assign_attrs(Conventions="CF-1.8")
+
+
 def write_zarr(
     path: Path, grid: Grid, times: Times, band: Callable[[int], Floats], dtype: str = "float32"
 ) -> None:
-    """Write counts per cell and time step as a CF Zarr store, one step at a time."""
-    import dask.array
-    import zarr
-
-    chunks = 1, ZARR_SIDE, ZARR_SIDE
-    layout: Any = dask.array.empty((len(times), *grid.shape), dtype=dtype, chunks=chunks)
-    counts = labelled(layout, grid, times, "count").assign_attrs(long_name="count per cell")
-    dataset = counts.to_dataset().assign_attrs(Conventions="CF-1.8")
-    # Version 2 is the one that GDAL, and so a GIS, reads in full.
-    dataset.to_zarr(path, mode="w-", compute=False, zarr_format=2)
-    stored = zarr.open_array(path / "count", mode="r+")
-    for step in range(len(times)):
-        values = band(step)
-        for top in range(0, len(values), ZARR_SIDE):
-            stored[step, top : top + ZARR_SIDE] = values[top : top + ZARR_SIDE].astype(dtype)
+    """Write counts per cell and time step as a CF Zarr store."""
+    with stepwise(grid, times, band, dtype) as dataset:
+        dataset["count"].encoding["chunks"] = 1, *np.minimum(grid.shape, ZARR_SIDE).tolist()
+        # Version 2 is the one that GDAL, and so a GIS, reads in full.
+        dataset.to_zarr(path, mode="w-", zarr_format=2)
     log.info("The map is too large for NetCDF, so its time series is in %s.", path.name)
 
 

@@ -19,10 +19,9 @@ from rasterio.io import MemoryFile
 
 from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
-from finegrid.core.maps import labelled
-from finegrid.core.scratch import is_large, scratch
+from finegrid.core.scratch import is_large
 from finegrid.core.times import Times
-from finegrid.io.large import encode_on_disk, write_band
+from finegrid.io.large import encode_on_disk, stepwise, write_band
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -81,13 +80,10 @@ def write_netcdf(
     path: Path, grid: Grid, times: Times, band: Callable[[int], Floats], dtype: str = "float32"
 ) -> None:
     """Write counts per cell and time step as CF NetCDF."""
-    rasters = scratch((len(times), *grid.shape), dtype)
-    for step in range(len(times)):
-        rasters[step] = band(step)
-    counts = labelled(rasters, grid, times, "count").assign_attrs(long_name="count per cell")
-    chunks = (1, *np.minimum(grid.shape, 512).tolist())
-    counts.encoding |= {"zlib": True, "complevel": 1, "chunksizes": chunks}
-    write_dataset(path, counts.to_dataset().assign_attrs(Conventions="CF-1.8"))
+    with stepwise(grid, times, band, dtype) as dataset:
+        chunks = (1, *np.minimum(grid.shape, 512).tolist())
+        dataset["count"].encoding |= {"zlib": True, "complevel": 1, "chunksizes": chunks}
+        write_dataset(path, dataset)
 
 
 def write_dataset(path: Path, dataset: "xr.Dataset | xr.DataTree") -> None:
