@@ -96,7 +96,7 @@ def stepwise(
     # Dask's own constructors would name the array by hashing the whole map.
     name = f"counts-{uuid.uuid4().hex}"
     tasks = {(name, step, 0, 0): (raster, step) for step in range(len(times))}
-    rasters = dask.array.Array(tasks, name, chunks, dtype)
+    rasters: Any = dask.array.Array(tasks, name, chunks, dtype)
     counts = labelled(rasters, grid, times, "count").assign_attrs(long_name="count per cell")
     with dask.config.set(scheduler="synchronous"):
         yield counts.to_dataset().assign_attrs(Conventions="CF-1.8")
