@@ -188,6 +188,7 @@ class FastPosterior(Posterior):
         if not problem.mean.linear:
             for _ in range(2):
                 coefficients, _ = self._descend(coefficients, problem.prior.hyper(scores), 4)
+        least, steadiest = np.inf, None
         for hold_range, enough in (True, 10), (False, 1):
             gain = 0 if problem.mean.linear else np.inf
             for remaining in reversed(range(ROUNDS)):
@@ -195,7 +196,14 @@ class FastPosterior(Posterior):
                 scores = self.proposal.centre
                 if gain < enough or not remaining:
                     break
+                rest = self.proposal, self.panel, coefficients
                 coefficients, gain = self._descend(coefficients, problem.prior.hyper(scores), 15)
+                if not hold_range and gain < least:
+                    least, steadiest = gain, rest
+        # The last round may have leapt to a false peak, where the coefficients do not rest.
+        given = self.panel.given(problem.prior.hyper(scores))
+        if steadiest and given.distance(coefficients) > TRUSTED:
+            self.proposal, self.panel, coefficients = steadiest
         return coefficients
 
     def _descend(self, start: Floats, hyper: Hyper, steps: int) -> tuple[Floats, float]:
