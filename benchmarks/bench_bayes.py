@@ -4,6 +4,7 @@ All sides fit the paper's form (no unit term) with smoothness 1.5, the peers' fa
 """
 
 import time
+from importlib.metadata import version
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,9 @@ from finegrid.models.bayes import SpaceTimeRegression
 
 SITES, HOURS, EFFECTIVE = 331, 18, 1000
 HYPERPARAMETERS = ["range", "rho", "field_sd", "nugget_sd"]
-PEER_TUNE, PEER_DRAWS = 70, 80
+PYMC = version("pymc")
+# PyMC 6, on Python 3.12 or later, is the peer to beat. PyMC 5 takes minutes for even a short run.
+PEER_TUNE, PEER_DRAWS = (70, 80) if PYMC.startswith("5.") else (400, 800)
 
 
 def panel() -> tuple[np.ndarray, ...]:
@@ -83,7 +86,7 @@ def against_pymc() -> Row:
     sampling = clock["sample"] * EFFECTIVE / peer_effective
     return row(
         seconds,
-        "PyMC MarginalKron with nutpie",
+        f"PyMC {PYMC} MarginalKron with nutpie",
         clock["compile"] + clock["tune"] + sampling,
         first_call_seconds=first,
         extrapolated=True,
