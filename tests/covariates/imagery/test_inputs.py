@@ -66,5 +66,5 @@ def test_paths_are_relative_to_the_study_and_names_are_left_alone(tmp_path):
 def test_without_the_extra_the_message_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setattr(imagery, "is_installed", lambda: False)
     image = tif(tmp_path / "a.tif", np.ones((3, 40, 50)), 20)
-    with pytest.raises(InputError, match=r"finegrid\[imagery\]"):
+    with pytest.raises(InputError, match=r"pip install \S+\[imagery\]"):
         build("imagery", image, proxy=image)
