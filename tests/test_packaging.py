@@ -21,8 +21,8 @@ from tests.studies import TOWN, write_town
 ROOT = Path(__file__).parents[1]
 PLUGIN = ROOT / "examples" / "plugin"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-# xarray imports these to write NetCDF.
-BACK_ENDS = {"h5netcdf", "h5py"}
+# xarray imports these for NetCDF and Zarr.
+BACK_ENDS = {"h5netcdf", "h5py", "zarr"}
 
 
 def distribution(requirement):
