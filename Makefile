@@ -54,7 +54,7 @@ bench: .venv-bench/installed-peers .venv-bench/installed-imagery
 	$*/bin/pip install --quiet --editable ".[dev]"
 	touch $@
 
-# On Linux, PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu saves the CUDA libraries.
+# On Linux, installing the CPU build of PyTorch first saves the CUDA libraries.
 %/installed-imagery: pyproject.toml | %/bin/pip
 	$*/bin/pip install --quiet torch==2.13.0
 	$*/bin/pip install --quiet --editable ".[imagery]"
