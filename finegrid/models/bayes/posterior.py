@@ -158,19 +158,22 @@ class FastPosterior(Posterior):
         return leave_sites_out(panel.covariance(hyper), panel.residual(given.mean), uncertain)
 
     def _density(self, scores: Floats) -> float:
-        hyper = self.problem.prior.hyper(scores)
+        return self._evaluate(scores, self.problem.prior.hyper(scores))[0]
+
+    def _evaluate(self, scores: Floats, hyper: Hyper) -> tuple[float, Conditional | None]:
+        """The log density of some scores, and the coefficients' conditional there."""
         try:
             given = self.panel.given(hyper)
         except np.linalg.LinAlgError:
             # Only settings far out in the tails are singular to working precision.
-            return IMPOSSIBLE
+            return IMPOSSIBLE, None
         height = given.log_evidence - float(scores @ scores) / 2
         if self._at_mode and self._at_mode.distance(given.mean) > TRUSTED:
             covariance = self.panel.covariance(hyper)
             linear, _ = self._misfit(self.panel.residual(given.mean), covariance)
             curved, _ = self._misfit(self.problem.residual(given.mean), covariance)
             height -= max(curved - linear, 0) / 2
-        return height
+        return height, given
 
     def _misfit(self, residual: Floats, covariance: Covariance) -> tuple[float, Floats]:
         """The deviance of residuals, and half its gradient."""
@@ -244,19 +247,19 @@ class FastPosterior(Posterior):
         if vague or points.effective < 0.6 * len(points.weights):
             proposal = proposal._replace(scale=1.5 * proposal.scale, degrees=4)
             sizes = [batch] * 3
-        coefficients = []
+        visited: list[State | None] = []
 
         def density(scores: Floats) -> float:
             # Draw the coefficients now, while their conditional is at hand.
-            height = self._density(scores)
-            usable = height > IMPOSSIBLE
-            coefficients.append(self.panel.given(prior.hyper(scores)).draw(rng) if usable else None)
+            hyper = prior.hyper(scores)
+            height, given = self._evaluate(scores, hyper)
+            visited.append(State(hyper, given.draw(rng)) if given and height > IMPOSSIBLE else None)
             return height
 
         points = importance_sample(density, proposal, sizes + [batch] * 8, rng, 0.55 * size)
         _report_efficiency(points, size)
         picks = points.resample(size, rng)
-        states = [State(prior.hyper(points.nodes[pick]), coefficients[pick]) for pick in picks]
+        states = [state for pick in picks if (state := visited[pick])]
         return Draws(states, prior.values(points.scores[picks]), 1)
 
 

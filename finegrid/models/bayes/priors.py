@@ -111,9 +111,9 @@ class Hyperprior:
         self.smallest_nugget = smallest_nugget
 
     def values(self, scores: Floats) -> dict[str, Floats]:
-        """The hyperparameters at scores (..., names). Each rises with its score."""
+        """The hyperparameters at scores (names,) or (draws, names). Each rises with its score."""
         values = {}
-        for name, score in zip(self.names, np.moveaxis(scores, -1, 0), strict=True):
+        for name, score in zip(self.names, scores.T, strict=True):
             rate = self.rates[name]
             if name == "range":
                 values[name] = rate / -special.log_ndtr(np.minimum(score, 8))
