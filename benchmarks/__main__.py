@@ -7,6 +7,7 @@ Each runs in a process of its own.
 import json
 import pkgutil
 import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from multiprocessing import get_context
@@ -27,19 +28,24 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - set(jobs):
         sys.exit(f"Unknown benchmarks {sorted(unknown)}. Choose from {sorted(jobs)}.")
     RESULTS.parent.mkdir(exist_ok=True)
+    failed = []
     for name in names or jobs:
         try:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 result = process.submit(run_job, jobs[name], name).result()
-        except LookupError as missing:
-            if "FINEGRID_DATA" not in str(missing):
-                raise
-            print(f"{name}: skipped, {missing}")
+        except Exception as error:
+            if "FINEGRID_DATA" in str(error):
+                print(f"{name}: skipped, {error}")
+            else:
+                traceback.print_exc()
+                failed.append(name)
             continue
         print(json.dumps(result), flush=True)
         earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
         results = [*(each for each in earlier if each["name"] != name), result]
         RESULTS.write_text(json.dumps(results, indent=2))
+    if failed:
+        sys.exit(f"These benchmarks failed: {failed}")
 
 
 if __name__ == "__main__":
