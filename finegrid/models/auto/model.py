@@ -63,23 +63,20 @@ class Auto(Model):
         fitted = run_tasks(partial(_fit, sample), chosen, portable=True)
         self.members_ = dict(zip(self.weights_, fitted, strict=True))
 
-        density = self._stacked(cells)
-        density *= matching_scale(cells.totals(density), region)
-        mean = density.mean(axis=1)
+        stacked = self._stacked(cells)
+        mean = (stacked * matching_scale(cells.totals(stacked), region)).mean(axis=1)
         self.field_ = ResidualField.fit(
             cells.xy, cells.area * mean, cells.unit, counts, region.area
         )
         # Residuals that neighbours do not share say nothing about where in a unit they belong.
         self.smoothing_ = test.likeness(cells.totals(mean))
-        self.scale_: Floats = np.ones(len(region.times))
-        self.scale_ = matching_scale(cells.totals(self.predict(cells)), region)
+        self.scale_ = matching_scale(cells.totals(stacked * self._residual(cells)), region)
         used = [layer.averaged() for layer in region.layers] if self.members_ else []
         self.envelope_ = Envelope.fit(cells, mean, used)
         return self
 
     def predict(self, cells: Cells) -> Floats:
-        factor = self.field_(cells.xy) ** self.smoothing_
-        return self._stacked(cells) * factor[:, None] * self.scale_
+        return self._stacked(cells) * self._residual(cells) * self.scale_
 
     def check_parameters(self) -> None:
         self._candidates()
@@ -167,6 +164,9 @@ class Auto(Model):
 
     def _log(self, density: Floats) -> Floats:
         return np.log((ratio(density, self.even_) + LOWEST).astype(np.float32))
+
+    def _residual(self, cells: Cells) -> Floats:
+        return self.field_(cells.xy)[:, None] ** self.smoothing_
 
     def _stacked(self, cells: Cells) -> Floats:
         logs = np.zeros((len(cells), len(cells.times)), np.float32)
