@@ -1,5 +1,6 @@
 """Array types, and sums over labelled rows."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,16 @@ def sum_by(group: Ints, values: Floats, groups: int) -> Floats:
     for index, column in enumerate(values.T):
         sums[:, index] = np.bincount(group, column, groups)
     return sums
+
+
+def spans(count: int, size: int) -> Iterator[slice]:
+    """Slices that cover `count` rows, `size` at a time but never fewer than one.
+
+    >>> [(each.start, each.stop) for each in spans(5, 2)]
+    [(0, 2), (2, 4), (4, 5)]
+    """
+    size = max(size, 1)
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def ratio(top: Floats, bottom: Floats, otherwise: float = 0.0) -> Floats:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from finegrid.core.arrays import Floats, Ints, ratio
+from finegrid.core.arrays import Floats, Ints, ratio, spans
 from finegrid.core.residuals import Errors
 
 # Wavelengths fall through four octaves from twice the unit's width.
@@ -115,7 +115,7 @@ class UnitScatter:
     def patches(self, pieces: Ints, totals: Floats) -> Iterator[Patch]:
         """Draws that add up to `totals`, which are (time steps, draws)."""
         size = max(PATCH_VALUES // self.draws, 1)
-        parts = [slice(start, start + size) for start in range(0, len(pieces), size)]
+        parts = list(spans(len(pieces), size))
         sums = None
         if len(parts) > 1:
             sums = np.sum([list(map(_sum, self._weights(part))) for part in parts], axis=0)

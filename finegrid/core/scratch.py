@@ -8,6 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
+from finegrid.core.arrays import spans
+
 MOST_BYTES_IN_MEMORY = 2**28
 # Long arrays are worked through in stretches of this many values.
 STRETCH = 2**22
@@ -38,8 +40,7 @@ def scratch(shape: int | tuple[int, ...], dtype: DTypeLike = float, fill: float 
 
 def stretches(length: int, width: int = 1) -> Iterator[slice]:
     """Slices over `length` rows of `width` values, so that temporary arrays stay small."""
-    rows = max(STRETCH // width, 1)
-    return (slice(start, min(start + rows, length)) for start in range(0, length, rows))
+    return spans(length, STRETCH // width)
 
 
 def _reserve(file: int, size: int) -> None:

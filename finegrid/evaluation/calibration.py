@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.base import clone
 
-from finegrid.core.arrays import Floats, Ints, ratio
+from finegrid.core.arrays import Floats, Ints, ratio, spans
 from finegrid.core.cells import Cells
 from finegrid.core.errors import NotApplicable
 from finegrid.core.folds import Fold, random_folds
@@ -86,7 +86,7 @@ def posterior_surfaces(
     size = max(SAMPLE_VALUES // len(region.times), 1)
 
     def sample(cells: Cells) -> tuple[Ints, Floats]:
-        parts = (cells.take(slice(start, start + size)) for start in range(0, len(cells), size))
+        parts = map(cells.take, spans(len(cells), size))
         sums = [np.einsum("kit->ik", model.sample(part, surfaces, seed)) for part in parts]
         return cells.unit, _relative(np.concatenate(sums))
 

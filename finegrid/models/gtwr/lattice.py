@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numba import njit
 
+from finegrid.core.arrays import spans
 from finegrid.core.cells import Cells
 from finegrid.core.layers import Layer
-from finegrid.models.gtwr.sums import spans
 
 _HELD = 1 << 24  # coefficients held at once
 

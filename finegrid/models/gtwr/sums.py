@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
+from finegrid.core.arrays import spans
 from finegrid.models.gtwr.kernel import Kernel
 from finegrid.models.gtwr.observations import Observations, Places
 
@@ -45,11 +46,6 @@ def unpack(packed: np.ndarray, terms: int) -> np.ndarray:
     position = np.zeros((terms, terms + 1), dtype=int)
     position[np.triu_indices(terms, m=terms + 1)] = np.arange(len(packed))
     return packed.T[:, np.maximum(position[:, :-1], position[:, :-1].T)]
-
-
-def spans(count: int, size: int) -> Iterator[slice]:
-    size = max(size, 1)
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 def _factorised(

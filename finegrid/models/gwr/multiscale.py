@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
-from finegrid.core.arrays import Floats, ratio
+from finegrid.core.arrays import Floats, ratio, spans
 from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.region import Region
 from finegrid.models.gtwr.kernel import Kernel
 from finegrid.models.gtwr.local import LocalModel
 from finegrid.models.gtwr.observations import Observations
-from finegrid.models.gtwr.sums import spans
 from finegrid.models.gwr.fitting import (
     all_terms,
     distinct_terms,
