@@ -52,7 +52,7 @@ def held_out_counts(fitted: Model, region: Region, *, seed: int = 0) -> HeldOutC
         return HeldOutCounts(np.asarray(own, float), checks)
     unfitted = fitted.for_refits()
     # A stand-in's distributions would be passed off as the model's.
-    itself = isinstance(fitted, Predictive) and unfitted.get_params() == fitted.get_params()
+    itself = isinstance(fitted, Predictive) and _settings(unfitted) == _settings(fitted)
 
     def predict(fold: Fold) -> tuple[Floats | float, Floats | float]:
         try:
@@ -104,6 +104,12 @@ def posterior_surfaces(
         if weights.any():
             factors[span] = _relative(ratio(own, (weights / weights.sum()) @ own, otherwise=1.0))
     return factors
+
+
+def _settings(model: Model) -> dict[str, object]:
+    """The parameters of a model and of those that it wraps, to compare by value."""
+    given = model.get_params().items()
+    return {key: type(value) if isinstance(value, Model) else value for key, value in given}
 
 
 def _relative(values: Floats) -> Floats:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sized
 from pathlib import Path
+from typing import cast
 
 from finegrid.analysis.dynamics import window_steps
 from finegrid.analysis.profiles import profiles
@@ -16,6 +17,7 @@ from finegrid.experiments.study import Study
 from finegrid.io.writers import write_geotiff
 from finegrid.models.base import Model
 from finegrid.models.gtwr.local import LocalModel
+from finegrid.models.wrapper import innermost
 from finegrid.report.differences import SPLITS
 from finegrid.report.dynamics import day_section, profiles_section, trends_section
 from finegrid.report.explanation import effects_section
@@ -83,7 +85,9 @@ def effect_sections(name: str, model: Model, region: Region | None) -> list[Sect
         return []
 
     def effects() -> Section:
-        local = model.coefficients(region.xy) if isinstance(model, LocalModel) else None
+        local = None
+        if isinstance(innermost(model), LocalModel):
+            local = cast(LocalModel, model).coefficients(region.xy)
         return effects_section(name, region, dependence(model, region), correlations(region), local)
 
     return attempt("How covariates act", effects)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import pandas as pd
 from sklearn.base import clone
@@ -31,6 +31,7 @@ from finegrid.io.draws import save_draws
 from finegrid.io.writers import write_geotiff
 from finegrid.models.base import Model, Probabilistic
 from finegrid.models.bayes import Bayes
+from finegrid.models.wrapper import innermost
 from finegrid.report.maps import map_section
 from finegrid.report.page import Section
 from finegrid.report.posterior import coefficients_section, posterior_section
@@ -104,25 +105,29 @@ class Uncertainty:
 
 def posterior_sections(name: str, model: Model) -> list[Section]:
     """A fitted model's posterior against its prior, if it has one."""
-    if not isinstance(model, Bayes):
+    if not isinstance(innermost(model), Bayes):
         return []
-    return attempt(
-        "The posterior", lambda: posterior_section(name, model.draws(), model.prior_draws())
-    )
+
+    def section() -> Section:
+        posterior, prior = cast(Bayes, model).draws(), cast(Bayes, model).prior_draws()
+        label = f"{name} (all days pooled)" if "day" in posterior else name
+        return posterior_section(label, _pooled(posterior), _pooled(prior))
+
+    return attempt("The posterior", section)
 
 
 def coefficient_sections(
     models: Mapping[str, Model], region: Region, selections: Sequence[Selection]
 ) -> list[Section]:
     """The first Bayesian model's coefficients, fitted to all units under each selection."""
-    name = next((name for name, model in models.items() if isinstance(model, Bayes)), None)
+    name = next((key for key in models if isinstance(innermost(models[key]), Bayes)), None)
     if name is None or not region.layers:
         return []
     labels = selection_labels([each.name for each in selections])
     shown = selections[-MOST_SELECTIONS:]
 
     def posterior(selection: Selection) -> pd.DataFrame:
-        return clone(models[name]).fit(region.select(selection.layers(region)[0])).draws()
+        return _pooled(clone(models[name]).fit(region.select(selection.layers(region)[0])).draws())
 
     def section() -> Section:
         tables = run_tasks(posterior, shown, label=f"Fitting {name} to all units", portable=True)
@@ -130,3 +135,8 @@ def coefficient_sections(
         return coefficients_section(name, named)
 
     return attempt("Coefficients by covariates", section)
+
+
+def _pooled(draws: pd.DataFrame) -> pd.DataFrame:
+    """The draws of a fit per day as one sample, of the parameters that every day has."""
+    return draws.select_dtypes("number").dropna(axis="columns")

@@ -1,9 +1,9 @@
 """The Model interface."""
 
-from abc import ABC, abstractmethod
+from abc import ABC, ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol, Self, get_args, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.errors import require_choice
 from finegrid.core.region import Region
+from finegrid.models.scope import guard
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,8 +41,13 @@ class Model(BaseEstimator, ABC):
     """Learns a density from counts per unit. A subclass writes `fit` and `predict`.
 
     Constructors only store their keyword arguments, and what is learned ends in an underscore.
-    Allocation, cross-validation and writing happen outside.
+    Allocation, cross-validation and writing happen outside. A fitted model refuses another grid,
+    other time steps and missing layers, with no code in the subclass.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        guard(cls)
 
     @abstractmethod
     def fit(self, region: Region) -> Self:
@@ -54,7 +60,7 @@ class Model(BaseEstimator, ABC):
     def predict(self, cells: Cells) -> Floats:
         """A finite, non-negative count per km2 as (cells, time steps), held to no total.
 
-        The cells have the layers and time steps of the fit, but may lie in other units.
+        The cells have the grid, layers and time steps of the fit, but may lie in other units.
         """
 
     def check_parameters(self) -> None:
@@ -84,25 +90,35 @@ class Model(BaseEstimator, ABC):
         return {}
 
 
-@runtime_checkable
-class Probabilistic(Protocol):
+class _Offer(ABCMeta):
+    """`isinstance` asks the object for the methods, as a wrapper has them only if its model does.
+
+    A `Protocol` would ask its class.
+    """
+
+    def __instancecheck__(cls, model: Any) -> bool:
+        if methods := cls.__abstractmethods__:
+            return all(callable(getattr(model, name, None)) for name in methods)
+        return super().__instancecheck__(model)
+
+
+class Probabilistic(metaclass=_Offer):
     """A model with a posterior."""
 
+    @abstractmethod
     def sample(self, cells: Cells, draws: int, seed: int = 0) -> Floats:
         """Draws of the smooth density as (draws, cells, time steps).
 
         Draw `k` of one seed is one coherent surface, whichever cells it is asked for.
         """
-        ...
 
 
-@runtime_checkable
-class Predictive(Protocol):
+class Predictive(metaclass=_Offer):
     """A model with a distribution of its own for the count of a whole unit."""
 
+    @abstractmethod
     def count_quantiles(self, region: Region, levels: Floats) -> Floats | None:
         """As (units, time steps, levels), without reading the region's counts, or else None."""
-        ...
 
 
 def unit_weights(region: Region, weighting: Weighting) -> Floats:

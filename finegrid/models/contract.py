@@ -2,6 +2,8 @@
 
 import pickle
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import geopandas as gpd
 import numpy as np
@@ -11,13 +13,16 @@ from sklearn.base import clone
 
 from finegrid.core.allocation import allocate
 from finegrid.core.arrays import Floats
+from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import ArrayLayers, Layer
 from finegrid.core.overlap import cell_shares
 from finegrid.core.region import Region
 from finegrid.core.times import STATIC, Times
 from finegrid.core.units import Units
-from finegrid.models.base import Model, Probabilistic
+from finegrid.models.base import Model, Predictive, Probabilistic
+from finegrid.models.corrections import Corrected
+from finegrid.models.daily import day_by_day
 
 
 def toy_region(
@@ -134,9 +139,67 @@ def _is_repeatable_in_blocks(model: Model) -> None:
     np.testing.assert_allclose(second, first, rtol=1e-3, atol=1e-4 * first.max())
 
 
+def _refuses_other_regions(model: Model) -> None:
+    """It refuses to predict before a fit, and for another grid, time steps or layers."""
+    region = toy_region(steps=2)
+    _require_refusal(partial(model.predict, region.cells()), "before a fit")
+    model.fit(region)
+    later = region.units.with_counts(region.counts, Times.from_labels([20, 21]))
+    others = {
+        "on another grid": toy_region(steps=2, side=20),
+        "at other time steps": replace(region, units=later),
+        "with a layer missing": region.select(region.layers[1:]),
+    }
+    for where, other in others.items():
+        _require_refusal(partial(model.predict, other.cells()), where)
+        if isinstance(model, Probabilistic):
+            _require_refusal(partial(model.sample, other.cells(), 2), where)
+
+
+def _require_refusal(predict: Callable[[], Floats], where: str) -> None:
+    try:
+        predict()
+    except InputError:
+        return
+    except Exception as error:
+        raise AssertionError(f"It fails {where}, with no InputError: {error!r}") from error
+    raise AssertionError(f"It predicts {where}.")
+
+
+def _loses_nothing_in_wrappers(model: Model) -> None:
+    """It offers all that a model inside it does, and a wrapper around it loses nothing."""
+    region = toy_region(steps=2)
+    nested = [day_by_day(Corrected(clone(model), ["filter"])), model]
+    if isinstance(inner := model.get_params(deep=False).get("model"), Model):
+        nested.append(clone(inner))
+    offers = [_offers(each.fit(region), region) for each in nested]
+    for wrapper, outside, inside in zip(nested, offers, offers[1:], strict=False):
+        lost = ", ".join(sorted(inside - outside))
+        assert not lost, f"{type(wrapper).__name__} drops {lost}. Derive wrappers from Wrapper."
+
+
+def _offers(model: Model, region: Region) -> set[str]:
+    """What a fitted model offers besides `predict`, in words."""
+    offered = {
+        "the summary": bool(model.summary()),
+        "the posterior": isinstance(model, Probabilistic),
+        "the distribution of counts": isinstance(model, Predictive)
+        and model.count_quantiles(region, np.array([0.5])) is not None,
+        "the quick refit": repr(model.for_refits().get_params()) != repr(model.get_params()),
+    }
+    return {
+        *(name for name, present in offered.items() if present),
+        *(f"the table {name}" for name in model.tables()),
+        *(f"the dataset {name}" for name in model.datasets()),
+        *(f"the flag {flag.name}" for flag in model.flags()),
+    }
+
+
 CHECKS: tuple[Callable[[Model], None], ...] = (
     _keeps_totals,
     _predicts_other_units,
     _copes_with_awkward_data,
     _is_repeatable_in_blocks,
+    _refuses_other_regions,
+    _loses_nothing_in_wrappers,
 )

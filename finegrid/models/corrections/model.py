@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -16,16 +16,14 @@ from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, NotApplicable, listing, require_choice
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
-from finegrid.models.base import Flag, Model, scale_to_totals
+from finegrid.models.base import Model, scale_to_totals
 from finegrid.models.corrections.steps import (
     BuildingConstraint,
     GaussianFilter,
     RankTransposition,
     Weights,
 )
-
-if TYPE_CHECKING:
-    import xarray as xr
+from finegrid.models.wrapper import Wrapper
 
 log = logging.getLogger(__name__)
 CORRECTIONS = ("buildings", "activity", "filter")
@@ -41,7 +39,7 @@ def building_layers(region: Region) -> tuple[Layer, ...]:
     return with_role(region, "footprint", "floor_area")
 
 
-class Corrected(Model):
+class Corrected(Wrapper):
     """Any model, with its weights corrected and then scaled to the training units' total.
 
     Parameters
@@ -113,12 +111,6 @@ class Corrected(Model):
         ]
         return " ".join(filter(None, sentences))
 
-    def flags(self) -> list[Flag]:
-        return self.model_.flags()
-
-    def datasets(self) -> dict[str, "xr.DataTree"]:
-        return self.model_.datasets()
-
     def fit_model(self, region: Region) -> Model:
         return clone(self.model).fit(region)
 
@@ -162,6 +154,7 @@ class Corrected(Model):
         return GaussianFilter(weights, self.filter_width, chosen)
 
     def check_parameters(self) -> None:
+        super().check_parameters()
         for name in ("corrections", "hours", "filter_units"):
             if (value := getattr(self, name)) is not None and np.ndim(value) != 1:
                 raise InputError(f"{name} must be a list, not {value!r}.")
