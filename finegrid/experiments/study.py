@@ -35,9 +35,8 @@ from finegrid.experiments.settings import (
     UnitSettings,
 )
 from finegrid.io.counts import read_counts, read_units
-from finegrid.io.documents import load_document
+from finegrid.io.documents import Document, load_document
 from finegrid.io.fingerprint import fingerprint
-from finegrid.io.keys import Keys
 from finegrid.io.rasters import RasterOptions, open_raster
 from finegrid.models.base import Model
 from finegrid.models.daily import day_by_day
@@ -47,7 +46,7 @@ from finegrid.models.registry import MODELS, make_model
 log = logging.getLogger(__name__)
 
 
-class Study(Keys):
+class Study(Document):
     """The contents of a study file. In Python, any `path` may be an object in memory."""
 
     format: Literal[1] = Field(1, description="The version of the study-file format.")
@@ -212,11 +211,11 @@ class Study(Keys):
         for name, change in changes.items():
             partial = isinstance(change, dict) and name in fields and fields[name] is not None
             fields[name] = dict(fields[name]) | change if partial else change
-        return type(self)(**fields)
+        return self._revised(fields)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """As `replace`. pydantic's own copy would keep the region of the old settings."""
-        return type(self)(**self._given() | dict(update or {}))
+        return self._revised(self._given() | dict(update or {}))
 
     def _given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.model_fields_set}

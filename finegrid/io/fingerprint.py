@@ -84,14 +84,19 @@ def _file_pieces(path: Path) -> Iterator[bytes]:
         files = {"": path, **_side_files(path)}
     for role, file in sorted(files.items()):
         yield role.encode()
-        state = file.stat()
-        version = state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
-        yield _remembered(file.resolve(), version) if state.st_size > LARGE else _digest(file)
+        yield file_digest(file)
     if path.suffix.lower() == ".vrt":
         from finegrid.io.bands import vrt_sources
 
         for source in vrt_sources(path):
             yield from _file_pieces(source)
+
+
+def file_digest(file: Path) -> bytes:
+    """The SHA-256 of one file."""
+    state = file.stat()
+    version = state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+    return _remembered(file.resolve(), version) if state.st_size > LARGE else _digest(file)
 
 
 def _digest(file: Path) -> bytes:

@@ -22,9 +22,8 @@ from finegrid.experiments.landuse.settings import (
     RoadSettings,
     VectorFile,
 )
-from finegrid.io.documents import load_document
+from finegrid.io.documents import Document, load_document
 from finegrid.io.fingerprint import fingerprint
-from finegrid.io.keys import Keys
 from finegrid.io.names import fold
 from finegrid.parcels.attributes import parcel_attributes
 from finegrid.parcels.cover import ClassifiedCover
@@ -35,7 +34,7 @@ from finegrid.parcels.protocol import Protocol
 log = logging.getLogger(__name__)
 
 
-class LandUseStudy(Keys):
+class LandUseStudy(Document):
     """The contents of a land-use study file. In Python, any `path` may be an object in memory."""
 
     format: Literal[1] = Field(1, description="The version of the study-file format.")
