@@ -12,6 +12,7 @@ import shapely
 from finegrid.core.arrays import Bools, Floats, Ints, Labels, sum_by
 from finegrid.core.errors import InputError, listing
 from finegrid.core.limits import require_within_limit
+from finegrid.core.sentinels import impossible_counts, spelled
 from finegrid.core.times import STATIC, Times
 
 # Digitising leaves hairlines along borders. More than this share of a unit is a real overlap.
@@ -79,11 +80,13 @@ class Units:
 
         def checked(values: Any) -> Floats:
             array = np.array(values, float).reshape(len(self), len(times))
-            for unit, step in np.argwhere((array < 0) | np.isinf(array))[:1]:
+            wrong = impossible_counts(array)
+            for unit, step in np.argwhere(wrong)[:1]:
+                codes = ", ".join(map(spelled, pd.unique(array[wrong])[:8]))
                 raise InputError(
                     f"{source or self.source}: unit {self.ids[unit]!r} has the count "
-                    f"{array[unit, step]:g}. Correct it or, if it stands for no data, "
-                    f"declare it with missing = [{array[unit, step]:g}]."
+                    f"{spelled(array[unit, step])}. Correct it or, if it stands for no data, "
+                    f"declare it with missing = [{codes}]."
                 )
             return array
 

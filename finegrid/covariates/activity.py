@@ -15,6 +15,7 @@ from finegrid.core.arrays import Floats, ratio
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
+from finegrid.core.sentinels import impossible_counts, spelled
 from finegrid.core.times import Times
 from finegrid.covariates.base import Covariate, Layers
 from finegrid.covariates.identity import digest, fingerprints_of, identity
@@ -129,10 +130,11 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
         if stamps is None and self.hours:
             raise InputError(f"{features.name} has no times for `hours`. Set `time`.")
         name = Path(self.table).name if isinstance(self.table, Path) else features.name
-        if (values < 0).sum():
+        stored = values if isinstance(values, np.ndarray) else values.data
+        for value in map(spelled, stored[impossible_counts(stored)][:1]):
             raise InputError(
-                f"{name} has negative activity. If that stands for no data, declare the value "
-                "with `missing`."
+                f"{name} has impossible or negative activity. If {value} stands for no data, "
+                f"declare it with `missing = [{value}]`."
             )
         rebinning = UNTIMED
         if stamps is not None:

@@ -17,6 +17,7 @@ from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import cell_shares
 from finegrid.core.projection import local_crs
+from finegrid.core.sentinels import spelled
 from finegrid.core.times import STATIC, Times
 from finegrid.evaluation.scoring import score_table, zone_weights
 from finegrid.experiments.aggregating import lay_zones, zone_statistics
@@ -145,7 +146,7 @@ def _of_raster(raster: Raster, within: VectorSource | None) -> _Bands:
     def band(index: int) -> Floats:
         values = raster.read(grid.bounds, [index])[0][0]
         if (values < 0).any():
-            lowest = f"{np.nanmin(values):g}"
+            lowest = spelled(np.nanmin(values))
             raise InputError(
                 f"{raster.name} holds the count {lowest}. If that stands for no data, declare it "
                 f"with --nodata={lowest}."

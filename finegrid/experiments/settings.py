@@ -60,17 +60,17 @@ class GridSettings(Keys):
 
     resolution: float | None = Field(None, gt=0, description="The side of a cell, in metres.")
     crs: Annotated[str | int, AfterValidator(_known_crs)] | None = Field(
-        None, description="Default: the units' own if it is true to scale, else a local one."
+        None,
+        description="Default: the units' own if it is true to scale, else a local one. With "
+        "`like`, the CRS of a raster that has none.",
     )
-    like: Source = Field(None, description="A raster whose cells to use, instead of the above.")
+    like: Source = Field(None, description="A raster whose cells to use, instead of `resolution`.")
     variable: str | None = Field(None, description="The variable of `like`, if it has several.")
 
     @model_validator(mode="after")
     def _one_definition(self) -> Self:
         if (self.resolution is None) == (self.like is None):
             raise ValueError("needs either `resolution` (in metres) or `like` (a raster)")
-        if self.like is not None and self.crs is not None:
-            raise ValueError("takes its CRS from `like`: leave `crs` out")
         return self
 
 

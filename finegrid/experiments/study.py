@@ -36,8 +36,8 @@ from finegrid.experiments.settings import (
 )
 from finegrid.io.counts import read_counts, read_units
 from finegrid.io.documents import Document, load_document
-from finegrid.io.fingerprint import fingerprint
-from finegrid.io.rasters import RasterOptions, open_raster
+from finegrid.io.fingerprint import UNHASHED, fingerprint
+from finegrid.io.rasters import grid_like
 from finegrid.models.base import Model
 from finegrid.models.daily import day_by_day
 from finegrid.models.parameters import LARGEST_SEED, require_valid
@@ -148,10 +148,8 @@ class Study(Document):
             if self.grid.resolution is not None:
                 grid = Grid.covering(units.geometry, self.grid.resolution, crs=self.grid.crs)
             else:
-                like = open_raster(
-                    self.grid.like, options=RasterOptions(variable=self.grid.variable)
-                )
-                grid = like.grid.around(units.geometry)
+                like = grid_like(self.grid.like, self.grid.variable, self.grid.crs)
+                grid = like.around(units.geometry)
             require_map_within_limit(grid.size, len(units.times))
         except InputError as error:
             raise InputError(f"{units.source}: {error} {units.strays()}".strip()) from None
@@ -194,12 +192,13 @@ class Study(Document):
         return sums
 
     def identity(self) -> str | None:
-        """A hash of all that the region is built from. None if a covariate's code is unknown."""
+        """A hash of all that the region is built from. None if some code or input has none."""
         kinds = [identity(each.covariate, each.fingerprints) for each in self.bound[2].values()]
         unrelated = {"name", "models", "compare", "sweep", "map", "report"}
         settings = self.model_dump(mode="json", exclude=unrelated)
         code = package_source("io"), source_of(Study), package_versions()
-        return digest(settings, self.checksums(), kinds, code) if all(kinds) else None
+        known = all(kinds) and UNHASHED not in self._own_checksums.values()
+        return digest(settings, self.checksums(), kinds, code) if known else None
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain JSON values."""

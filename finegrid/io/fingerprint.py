@@ -14,6 +14,8 @@ import pandas as pd
 
 from finegrid.io.names import expand
 
+# The fingerprint of an input whose content is out of reach. Nothing made from it may be reused.
+UNHASHED = "unhashed"
 # Larger files are hashed once per process. A small one can change within one tick of its clock.
 LARGE = 2**25
 SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")

@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from finegrid.core.errors import InputError
+from finegrid.core.sentinels import find_sentinel, spelled
 from finegrid.io.options import TableOptions
 
 log = logging.getLogger(__name__)
 
 NOT_KNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>")
-FILL_VALUES = (-999, -9999, -99999, -32767, -32768, -(2**31))
 # 1.234 or 12,500: three decimals, or thousands.
 TWO_READINGS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
@@ -52,11 +52,15 @@ def parse_numbers(
 
 
 def refuse_fill_values(values: NDArray[np.floating], name: str, column: str) -> None:
-    """For a column whose values may be negative, so that their sign gives nothing away."""
-    for value in values[np.isin(values, FILL_VALUES)][:1]:
+    """Refuse a column that holds marks for missing data, and name them all in one remedy."""
+    marks = []
+    while (mark := find_sentinel(values)) is not None:
+        marks.append(spelled(mark))
+        values = values[values != mark]
+    if marks:
         raise InputError(
-            f"{name}: {column!r} holds {value:.0f}, which looks like a mark for missing data. "
-            f"Declare it with `missing = [{value:.0f}]`."
+            f"{name}: {column!r} holds {marks[0]}, which looks like a mark for missing data. "
+            f"Declare it with `missing = [{', '.join(marks)}]`."
         )
 
 

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 from finegrid.core.errors import InputError, require_choice
 from finegrid.core.grid import Grid
 from finegrid.core.projection import Bounds
+from finegrid.core.sentinels import HUGE, find_sentinel, spelled
 from finegrid.io.bands import Band, Stack, Window, open_gdal
 from finegrid.io.crs import choose_crs
 from finegrid.io.names import FilePath, expand, find
-from finegrid.io.numbers import FILL_VALUES
 from finegrid.io.options import RASTER_DEFAULTS, TABLE_DEFAULTS, RasterOptions, TableOptions
 from finegrid.io.regrid import SNAP, Footprints, Placement, Values
 from finegrid.io.stamps import is_stamp, parse_stamps, times_in_labels
@@ -35,7 +35,6 @@ log = logging.getLogger(__name__)
 RasterSource: TypeAlias = "FilePath | Sequence[FilePath] | xr.DataArray | xr.Dataset"
 
 TILE_VALUES = 2**22  # Pixels x layers held at once.
-HUGE = 1e19  # Fill values such as 1e20, 9.97e36 and -3.4e38 are spelled in many ways.
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,18 +191,12 @@ class Raster:
         values = stored.astype(np.result_type(stored.dtype, np.float32))
         for nodata in band.nodata:
             values[np.abs(values) > HUGE if abs(nodata) > HUGE else values == nodata] = np.nan
-        low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-        fills: tuple[float, ...] = FILL_VALUES
-        if stored.dtype == np.uint16 and high == 2**16 - 1:
-            # Saturated pixels have bright company, and a fill value stands alone.
-            fills = () if ((stored >= 2**15) & (stored < high)).any() else (high,)
-        for value in (low, high):
-            if abs(value) > HUGE or value in fills:
-                spelled = f"{value:.2g}" if abs(value) > HUGE else f"{value:.0f}"
-                raise InputError(
-                    f"{self.name} holds {spelled}, which looks like a mark for missing data but is "
-                    f"not tagged as one. Declare it with `nodata = {spelled}`."
-                )
+        top = np.iinfo(stored.dtype).max if stored.dtype.kind in "iu" else None
+        if (mark := find_sentinel(values, top)) is not None:
+            raise InputError(
+                f"{self.name} holds {spelled(mark)}, which looks like a mark for missing data but "
+                f"is not tagged as one. Declare it with `nodata = {spelled(mark)}`."
+            )
         if (band.scale, band.offset) != (1, 0):
             return values.astype(np.float64) * band.scale + band.offset
         return values
@@ -211,15 +204,29 @@ class Raster:
 
 def open_raster(source: RasterSource, *, options: RasterOptions = RASTER_DEFAULTS) -> Raster:
     """Describe a raster without reading its values. Several files on one grid make a stack."""
+    return _placed(_open(source, options.variable), options)
+
+
+def grid_like(source: RasterSource, variable: str | None, crs: str | int | None) -> Grid:
+    """The cells of a raster. `crs` is for one that has none: cells cannot be reprojected."""
+    stack = _open(source, variable)
+    grid = _placed(stack, RasterOptions(crs=crs)).grid
+    if crs and stack.crs and grid.crs != _placed(stack, RASTER_DEFAULTS).grid.crs:
+        raise InputError(f"{stack.name} has another CRS, which the grid takes: leave `crs` out.")
+    return grid
+
+
+def _open(source: RasterSource, variable: str | None) -> Stack:
     if isinstance(source, str | PathLike):
-        stack = _open_files(expand(source), options.variable)
-    elif isinstance(source, Sequence):
-        stack = _open_files([path for item in source for path in expand(item)], options.variable)
-    else:
-        from finegrid.io.cubes import open_cube
+        return _open_files(expand(source), variable)
+    if isinstance(source, Sequence):
+        return _open_files([path for item in source for path in expand(item)], variable)
+    from finegrid.io.cubes import open_cube
 
-        stack = open_cube(source, options.variable)
+    return open_cube(source, variable)
 
+
+def _placed(stack: Stack, options: RasterOptions) -> Raster:
     t, (height, _) = stack.transform, stack.shape
     if t.b or t.d or t.a < 0:
         raise InputError(f"{stack.name} is rotated or mirrored. Warp it to a north-up grid first.")

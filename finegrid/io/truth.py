@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from finegrid.core.errors import InputError
+from finegrid.core.sentinels import impossible_counts, spelled
 from finegrid.io.options import VECTOR_DEFAULTS, VectorOptions
 from finegrid.io.panels import Panel, named_columns, read_panel, to_panel
 from finegrid.io.tables import TableSource
@@ -39,10 +40,11 @@ def read_truth(
         panel = read_panel(table, id=table_id or str(id), count=count, time=time, options=options)
         panel = panel.onto(features.ids(str(id)), features.name, strict=False)
     total = panel.total
-    for row, step in np.argwhere((total < 0) | np.isinf(total))[:1]:
+    for row, step in np.argwhere(impossible_counts(total))[:1]:
+        value = spelled(total[row, step])
         raise InputError(
-            f"{panel.name}: {panel.ids[row]!r} has the count {total[row, step]:g}. Correct it or, "
-            f"if it stands for no data, declare it with --missing={total[row, step]:g}."
+            f"{panel.name}: {panel.ids[row]!r} has the count {value}. Correct it or, "
+            f"if it stands for no data, declare it with --missing={value}."
         )
     if not (total > 0).any():
         raise InputError(f"{panel.name} holds no count above zero. Check --count.")

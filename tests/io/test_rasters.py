@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from pyproj import CRS
 
-from finegrid.core.errors import InputError
+from finegrid import InputError, Study
 from finegrid.core.grid import Grid
 from finegrid.io import rasters
 from finegrid.io.rasters import RasterOptions, open_raster
@@ -271,3 +271,17 @@ def test_values_outside_a_valid_range_are_not_known(tmp_path, attrs, packing):
     values.encoding |= packing
     values.to_netcdf(tmp_path / "a.nc")
     assert_allclose(open_raster(tmp_path / "a.nc").read()[0], [[[0, 0.3, np.nan]] * 2])
+
+
+def test_a_grid_like_a_raster_takes_the_crs_that_the_raster_lacks(tmp_path):
+    def cells(like, **keys):
+        shapes = gpd.GeoDataFrame({"id": [1], "n": 9}, geometry=squares(grid(200, (1, 1))))
+        units = {"path": shapes, "id": "id", "count": "n"}
+        return Study(units=units, grid={"like": like, **keys}).bound[1]
+
+    bare, placed = tiff(tmp_path / "bare.tif", VALUES, crs=None), tiff(tmp_path / "a.tif", VALUES)
+    with pytest.raises(InputError, match="Set `crs`"):
+        cells(bare)
+    assert cells(bare, crs=3067) == cells(placed, crs=3067) == grid(100, (2, 2))
+    with pytest.raises(InputError, match="leave `crs` out"):
+        cells(placed, crs=3035)
