@@ -4,10 +4,13 @@ import re
 import runpy
 import shlex
 import shutil
+import sys
+import time
 import tomllib
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from typer.main import get_command
 from typer.testing import CliRunner
@@ -19,6 +22,7 @@ from finegrid.io.documents import validate
 
 ROOT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
+CLUSTERS = "docs/clusters.md"
 SHELLS = "sh", "console"
 # What a sample of a few tables leaves out.
 STUDY = {"units": {"path": "u.gpkg", "id": "id", "count": "n"}, "grid": {"resolution": 100}}
@@ -94,8 +98,8 @@ def test_study_files_are_valid(page, monkeypatch):
             validate(LAND_USE | tables, finegrid.LandUseStudy, source=page, folder=ROOT)
 
 
-def prepare(page, built, stack):
-    """Stand in for what a page has the reader run first: a demo's inputs, or a cluster."""
+def prepare(page, built):
+    """Stand in for what a page has the reader run first: a demo's inputs."""
     if page.endswith("land-use.md"):
         from finegrid.experiments.landuse.simulated import write_land_use_study
 
@@ -105,23 +109,29 @@ def prepare(page, built, stack):
         from finegrid.experiments.electricity.simulated import write_electricity_study
 
         write_electricity_study(built, Path("finegrid-demo"), images=False)
-    elif page.endswith("clusters.md"):
-        import dask
-        from distributed import LocalCluster
-
-        local = LocalCluster(n_workers=1, processes=False, dashboard_address="127.0.0.1:0")
-        stack.enter_context(local)
-        stack.enter_context(dask.config.set({"scheduler-address": local.scheduler_address}))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", pages_with("python"))
+@pytest.mark.parametrize("page", [page for page in pages_with("python") if page != CLUSTERS])
 def test_python_samples_run(page, built, folder):
     script = folder / "sample.py"
     script.write_text("\n".join(text for _, text in samples(page, "python")), "utf-8")
-    with ExitStack() as stack:
-        prepare(page, built, stack)
-        runpy.run_path(str(script), run_name="__main__")
+    prepare(page, built)
+    runpy.run_path(str(script), run_name="__main__")
+
+
+@pytest.mark.slow
+def test_the_cluster_sample_runs_as_a_script_and_listens_to_this_machine_only(tmp_path):
+    (tmp_path / "sample.py").write_text(samples(CLUSTERS, "python")[0][1], "utf-8")
+    hosts = set()
+    with psutil.Popen([sys.executable, "sample.py"], cwd=tmp_path) as job:
+        while job.poll() is None:
+            with suppress(psutil.Error):  # A process may end while it is asked.
+                for process in (job, *job.children(recursive=True)):
+                    hosts |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
+            time.sleep(0.2)
+    assert (job.returncode, hosts) == (0, {"127.0.0.1"})
+    assert finegrid.load_run(tmp_path / "run").draws.size == 200
 
 
 @pytest.mark.slow

@@ -26,8 +26,9 @@ from finegrid import (
     score,
 )
 from finegrid.evaluation.resuming import key_of
-from finegrid.io.folders import read_manifest, staged_folder
+from finegrid.io.folders import staged_folder
 from finegrid.io.journal import Journal
+from finegrid.io.manifests import read_manifest
 from finegrid.models.linear import Linear
 from tests.builders import CRS, box
 from tests.studies import TOWN, town, write_town
@@ -232,11 +233,10 @@ def test_work_that_arrives_during_a_run_is_spared(tmp_path):
 
 def test_a_run_that_dies_while_swapping_files_never_opens_and_is_replaced(tmp_path, monkeypatch):
     write(tmp_path, "a", "b", "old")
-    (tmp_path / "a.aux.xml").write_text("statistics of the old raster")
-    rename = Path.rename
+    replace = Path.replace
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(
-            Path, "rename", lambda old, new: 1 / 0 if new.name == "b" else rename(old, new)
+            Path, "replace", lambda old, new: 1 / 0 if new.name == "b" else replace(old, new)
         )
         write(tmp_path, "a", "b")
     with pytest.raises(InputError, match="not a finished run"):
@@ -260,7 +260,7 @@ def test_overwriting_never_removes_the_studys_own_inputs(tmp_path):
         before.pop("run.json", None)
 
 
-def test_unnamed_studies_do_not_pass_for_each_other(tmp_path):
+def test_an_unnamed_study_is_named_after_its_folder_and_file(tmp_path):
     first, second = (write_town(tmp_path / each, TOWN.partition("\n")[2]) for each in "ab")
     assert (load_study(first).name, load_study(second).name) == ("a/study.toml", "b/study.toml")
 
@@ -305,6 +305,10 @@ def test_run_folders_load_after_a_move_without_their_inputs_and_run_no_code(stud
     with pytest.raises(InputError, match="holds no whole comparison"):
         load_comparison(tmp_path / "map")
 
+    # Without checksums, as in a folder from 0.1.0.
+    manifest = read_manifest(tmp_path / "map")
+    del manifest["outputs"]
+    (tmp_path / "map" / "run.json").write_text(json.dumps(manifest))
     counts, trap = tmp_path / "map" / "pieces" / "counts.npy", Trap(tmp_path / "sprung")
     for damage in (
         lambda: counts.write_bytes(counts.read_bytes()[:-8]),

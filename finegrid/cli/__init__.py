@@ -68,12 +68,14 @@ def init(
     layer: Annotated[str | None, typer.Option(help="The layer of a file with several.")] = None,
     crs: Annotated[str | None, typer.Option(help="The CRS of a file that has none.")] = None,
     encoding: Annotated[str | None, typer.Option(help="If the text is not UTF-8.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Write a commented study file to start from."""
     from finegrid.experiments.starting import init_study
 
-    with session(), keys_as_options("id", "count", "layer", "crs", "encoding"):
-        init_study(units, out, id=id, count=count, layer=layer, crs=crs, encoding=encoding)
+    reading = {"layer": layer, "crs": crs, "encoding": encoding}
+    with session(), keys_as_options("id", "count", *reading):
+        init_study(units, out, id=id, count=count, overwrite=overwrite, **reading)
     say(f"Wrote {out}. Add covariates to it, then run: finegrid check {out}")
 
 
@@ -103,12 +105,13 @@ def compare(
     """Cross-validate models under covariate sets."""
     from finegrid.evaluation.resuming import resumable
     from finegrid.experiments.comparing import compare
+    from finegrid.experiments.provenance import heading
     from finegrid.experiments.study import load_study
     from finegrid.io.folders import require_free
 
     with session(workers, scheduler), resumable():
         settings = load_study(study)
-        require_free(out, "compare", settings.name, overwrite=overwrite)
+        require_free(out, heading("compare", settings), overwrite=overwrite)
         run = compare(settings, models.replace(",", " ").split())
         run.save(out, overwrite=overwrite)
     show(run.scores[SCORES])
@@ -136,12 +139,13 @@ def map_(
 ) -> None:
     """Fit on all units and map, keeping every total."""
     from finegrid.experiments.mapping import make_map
+    from finegrid.experiments.provenance import heading
     from finegrid.experiments.study import load_study
     from finegrid.io.folders import require_free
 
     with session(workers, scheduler):
         settings = load_study(study)
-        require_free(out, "map", settings.name, overwrite=overwrite)
+        require_free(out, heading("map", settings), overwrite=overwrite)
         constrained = False if unconstrained else None
         run = make_map(settings, model, draws=draws, exceed=exceed, constrained=constrained)
         run.save(out, overwrite=overwrite)
@@ -160,11 +164,12 @@ def landuse(
     """Classify the land use of parcels."""
     from finegrid.experiments.landuse.run import classify_land_use
     from finegrid.experiments.landuse.study import load_land_use_study
+    from finegrid.experiments.provenance import heading
     from finegrid.io.folders import require_free
 
     with session(workers):
         settings = load_land_use_study(study)
-        require_free(out, "landuse", settings.name, overwrite=overwrite)
+        require_free(out, heading("landuse", settings), overwrite=overwrite)
         run = classify_land_use(settings)
         run.save(out, overwrite=overwrite)
     show(run.scores.reset_index())

@@ -35,12 +35,13 @@ def csfc(
 ) -> None:
     """Measure what each step of CSFC gains, and map with all of them."""
     from finegrid.experiments.csfc.run import RESOLUTIONS, csfc_recipe
+    from finegrid.experiments.provenance import heading
     from finegrid.experiments.study import load_study
     from finegrid.io.folders import require_free
 
     with session(workers):
         settings = load_study(study)
-        require_free(out, "recipe csfc", settings.name, overwrite=overwrite)
+        require_free(out, heading("recipe csfc", settings), overwrite=overwrite)
         run = csfc_recipe(
             settings,
             outside=outside or (),
@@ -66,12 +67,13 @@ def electricity(
 ) -> None:
     """Compare, map and explain yearly counts with one forest."""
     from finegrid.experiments.electricity.run import electricity_recipe
+    from finegrid.experiments.provenance import heading
     from finegrid.experiments.study import load_study
     from finegrid.io.folders import require_free
 
     with session(workers):
         settings = load_study(study)
-        require_free(out, "recipe electricity", settings.name, overwrite=overwrite)
+        require_free(out, heading("recipe electricity", settings), overwrite=overwrite)
         run = electricity_recipe(settings, outside=outside, year=year)
         run.save(out, overwrite=overwrite)
     show(run.errors)

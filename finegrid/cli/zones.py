@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from finegrid.cli.options import Workers
+from finegrid.cli.options import Overwrite, Workers
 from finegrid.cli.terminal import keys_as_options, say, session, show
 from finegrid.core.errors import InputError
 
@@ -32,15 +32,17 @@ def aggregate(
     layer: Layer = None,
     crs: Crs = None,
     encoding: Encoding = None,
+    overwrite: Overwrite = False,
     workers: Workers = None,
 ) -> None:
     """Sum a finished map over any polygons, with intervals if it has draws."""
     from finegrid.experiments.aggregating import aggregate
 
-    _require_csv(out, zones)
+    _require_csv(out, run, zones)
     reading = {"layer": layer, "crs": crs, "encoding": encoding}
     with session(workers), keys_as_options("id", *reading):
-        _write(out, aggregate(run, zones, id=id, over_time=over_time, **reading))
+        sums = aggregate(run, zones, id=id, over_time=over_time, **reading)
+    _write(out, sums, "aggregate", overwrite)
 
 
 def score(
@@ -66,13 +68,14 @@ def score(
     crs: Crs = None,
     encoding: Encoding = None,
     out: Annotated[Path | None, _option("FILE.csv", "Also write the scores here.")] = None,
+    overwrite: Overwrite = False,
     workers: Workers = None,
 ) -> None:
     """Score a run folder or any raster of counts against finer counts."""
     from finegrid.experiments.scoring import score
 
     if out:
-        _require_csv(out, truth, table)
+        _require_csv(out, map, truth, table, within)
     joining: dict[str, Any] = {"table": table, "id": id, "table_id": table_id, "time": time}
     choosing = {"step": step, "over_time": over_time, "within": within, "nodata": nodata}
     scoring = {"scale": scale, "classes": classes, "tolerance": tolerance}
@@ -80,23 +83,32 @@ def score(
     options: dict[str, Any] = joining | choosing | scoring | reading
     with session(workers), keys_as_options("count", "missing", *options):
         scores = score(map, truth, count, missing=missing or (), **options)
-    say(f"Misplaced share: {scores['misplaced'].iloc[0]:.2%}")
+    overall, inside = (f"{scores[name].iloc[0]:.2%}" for name in ("misplaced", "misplaced_inside"))
+    say(f"Misplaced share: {overall}")
+    if inside != overall:
+        say(f"Inside the truth's polygons: {inside}. The rest is what the map has outside them.")
     show(scores)
     if out:
-        _write(out, scores)
+        _write(out, scores, "score", overwrite)
 
 
-def _require_csv(out: Path, *inputs: Path | None) -> None:
+def _require_csv(out: Path, map: Path, *inputs: Path | None) -> None:
+    from finegrid.io.folders import require_apart
+    from finegrid.io.manifests import MANIFEST
+    from finegrid.io.ownership import nearest_folder, spare_inputs
+
     if out.suffix.lower() != ".csv":
         raise InputError(f"{out}: the table is written as CSV. Give --out a name that ends .csv.")
-    if any(each and each.resolve() == out.resolve() for each in inputs):
-        raise InputError(f"{out} is one of the inputs. Choose another --out.")
+    nearest_folder(out.parent)
+    spare_inputs([out], [each.absolute() for each in inputs if each])
+    if (map / MANIFEST).is_file():
+        require_apart(out, map)
 
 
-def _write(out: Path, table: "pd.DataFrame") -> None:
-    from finegrid.io.folders import staged_file
+def _write(out: Path, table: "pd.DataFrame", command: str, overwrite: bool) -> None:
+    from finegrid.io.ownership import staged_files
     from finegrid.io.writers import write_csv
 
-    with staged_file(out) as path:
-        write_csv(path, table)
+    with staged_files(out.parent, command, overwrite=overwrite) as stage:
+        write_csv(stage / out.name, table)
     say(f"Wrote {out}")

@@ -48,8 +48,9 @@ def score_table(
 ) -> pd.DataFrame:
     """Scores of (zones, time steps) arrays, pooled over time: for all zones, then by `density`.
 
-    `outside` is the sum over time of what is mapped beyond all zones. A 90% `interval` covers a
-    truth that misses it by no more than `tolerance`. Unknown truths are left out.
+    `outside` is the sum over time of what is mapped beyond all zones, which `misplaced` counts and
+    `misplaced_inside` does not. A 90% `interval` covers a truth that misses it by no more than
+    `tolerance`. Unknown truths are left out.
     """
 
     def row(name: str, zones: Bools, outside: float = 0.0) -> dict[str, Any]:
@@ -66,7 +67,7 @@ def score_table(
         figures |= scores(seen, made)
         if interval is not None:
             figures |= interval_scores(seen, interval[0][used], interval[1][used], tolerance)
-        return figures
+        return figures | {"misplaced_inside": misplaced_share(seen, made) if seen.any() else np.nan}
 
     known = np.count_nonzero(np.isfinite(truth), axis=1) > 0
     rows = [row("all", known, outside)]

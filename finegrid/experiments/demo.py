@@ -40,7 +40,7 @@ def simulate(
 def demo(out: str | Path, study: str = "hourly", *, overwrite: bool = False) -> pd.DataFrame:
     """Run one of `DEMOS` on the small simulated city, and return its scores."""
     require_choice("study", study, DEMOS)
-    record: dict[str, Any] = {"command": "demo", "name": "Simulated city"}
+    record: dict[str, Any] = {"command": "demo", "name": "Simulated city", "study_file": None}
     with staged_folder(Path(out), record, overwrite=overwrite) as folder:
         return DEMOS[study](folder, record)
 

@@ -28,7 +28,7 @@ from finegrid.experiments.study import Study, load_study
 from finegrid.experiments.uncertainty import Uncertainty, posterior_sections
 from finegrid.io.documents import validate
 from finegrid.io.draws import load_draws
-from finegrid.io.folders import read_manifest
+from finegrid.io.manifests import read_manifest
 from finegrid.io.runs import load_map, save_map, write_flag, write_rasters
 from finegrid.io.writers import file_name, write_csv, write_dataset
 from finegrid.models.base import Flag, Model
@@ -168,7 +168,7 @@ def load_run(folder: str | Path) -> MapRun:
     """Open a run folder that holds a map, wherever it has been moved."""
     folder = Path(folder)
     record = read_manifest(folder)
-    counts = load_map(folder / "pieces")
+    counts = load_map(folder, record)
     if not record.get("draws"):
         return MapRun(counts, record)
     spread = Uncertainty(load_draws(folder / "pieces", counts), tuple(record.get("exceed", ())))

@@ -4,6 +4,7 @@ import platform
 import re
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, requires, version
+from pathlib import Path
 from typing import Any, Protocol
 
 from finegrid.experiments.notes import Note
@@ -18,18 +19,29 @@ class Study(Protocol):
     @property
     def seed(self) -> int: ...
 
+    def origin(self) -> Path | None: ...
+
     def resolved(self) -> dict[str, Any]: ...
 
     def checksums(self) -> dict[str, str]: ...
 
 
-def manifest(command: str, study: Study, notes: list[Note], **details: Any) -> dict[str, Any]:
+def heading(command: str, study: Study) -> dict[str, Any]:
+    """The part of a manifest that is known before any input is read."""
+    file = study.origin()
     return {
         "command": command,
         "name": study.name,
+        "study_file": file and str(file),
+        "study": study.resolved(),
+    }
+
+
+def manifest(command: str, study: Study, notes: list[Note], **details: Any) -> dict[str, Any]:
+    return {
+        **heading(command, study),
         **details,
         "seed": study.seed,
-        "study": study.resolved(),
         "checksums": study.checksums(),
         "versions": package_versions(),
         "notes": [note._asdict() for note in notes],

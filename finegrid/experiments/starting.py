@@ -15,8 +15,8 @@ from finegrid.core.grid import Grid
 from finegrid.core.units import Units
 from finegrid.io.counts import read_units
 from finegrid.io.documents import validate
-from finegrid.io.folders import staged_file
 from finegrid.io.options import VectorOptions
+from finegrid.io.ownership import spare_inputs, staged_files
 from finegrid.io.vectors import Features, read_features
 
 log = logging.getLogger(__name__)
@@ -104,6 +104,7 @@ def init_study(
     *,
     id: str | None = None,
     count: str | None = None,
+    overwrite: bool = False,
     **reading: str | None,
 ) -> Path:
     """Write a study file that runs as it is. `reading` takes keys such as `layer` and `crs`.
@@ -111,8 +112,7 @@ def init_study(
     Columns that are not given are chosen by name, and the choice is reported.
     """
     out, units = Path(out), Path(units)
-    if out.exists():
-        raise InputError(f"{out} exists already. Choose another --out, or remove it.")
+    spare_inputs([out], units.absolute())
     reading = {key: value for key, value in reading.items() if value is not None}
     options = validate(reading, VectorOptions, source="init", folder=Path())
     features = read_features(units, options=options, geometry="polygon", keep_empty=True)
@@ -134,8 +134,8 @@ def init_study(
         resolution=_resolution(found),
         compare=_compare_table(int(found.observed.sum())),
     )
-    with staged_file(out) as draft:
-        draft.write_text(text, "utf-8")
+    with staged_files(out.parent, f"init {keys['path']}", overwrite=overwrite) as stage:
+        (stage / out.name).write_text(text, "utf-8")
     return out
 
 

@@ -43,6 +43,6 @@ def load_draws(folder: Path, counts: CountMap) -> Draws:
         return Draws(counts, errors, size, seed, record["kept"], surfaces)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, EOFError) as error:
         raise InputError(
-            f"{folder} holds no whole record of its draws ({error}). Copy the run folder again, "
-            "or make one with `finegrid map --draws 200`."
+            f"{folder} holds no whole record of its draws ({error}). If it is damaged, copy it "
+            "again, or make one with `finegrid map --draws 200`."
         ) from None

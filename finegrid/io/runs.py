@@ -9,15 +9,16 @@ from affine import Affine
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
-from finegrid.core.arrays import Bools
+from finegrid.core.arrays import Bools, sum_by
 from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import Overlap
-from finegrid.core.scratch import scratch
+from finegrid.core.scratch import scratch, stretches
 from finegrid.core.times import Times
 from finegrid.core.units import Units
 from finegrid.io.large import write_zarr
+from finegrid.io.manifests import Manifest, check_outputs
 from finegrid.io.writers import count_dtype, write_array, write_geotiff, write_netcdf
 
 # A NetCDF file is put together in memory, where this many values take up to 2 GB.
@@ -71,13 +72,15 @@ def save_map(folder: Path, counts: CountMap) -> None:
         write_array(folder / f"{name}.npy", array)
 
 
-def load_map(folder: Path) -> CountMap:
-    """Open a stored map. Its arrays are read from disk as they are needed."""
+def load_map(run: Path, manifest: Manifest) -> CountMap:
+    """Open the map in a run folder. Its arrays are checked, and then stay on disk."""
+    folder = run / "pieces"
 
     def array(name: str) -> np.ndarray:
         return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
 
     try:
+        check_outputs(run, manifest, "pieces/")
         layout = json.loads((folder / "layout.json").read_text("utf-8"))
         grid = Grid(CRS(layout["crs"]), Affine(*layout["transform"]), tuple(layout["shape"]))
         frame = gpd.read_parquet(folder / "units.parquet")
@@ -96,9 +99,31 @@ def load_map(folder: Path) -> CountMap:
         if found != ((len(overlap), steps), (len(units), steps), [len(overlap.area)]):
             raise ValueError("its files come from different runs")
         parts = {name: array(f"counts_{index}") for index, name in groups.items()}
-        return CountMap(units, overlap, counts, parts)
-    except (OSError, ValueError, KeyError, TypeError, EOFError, CRSError) as error:
+        found_map = CountMap(units, overlap, counts, parts)
+        if "outputs" not in manifest:
+            _check_pieces(found_map)
+        return found_map
+    except (OSError, ValueError, IndexError, KeyError, TypeError, EOFError, CRSError) as error:
         raise InputError(
-            f"{folder} holds no whole map ({error}). Copy the run folder again, or make one "
+            f"{run} holds no whole map ({error}). If it is damaged, copy it again, or make one "
             "with `finegrid map`."
         ) from None
+
+
+def _check_pieces(counts: CountMap) -> None:
+    """What shows damage in a run that recorded no checksums."""
+    units, cell = counts.units, counts.overlap.cell
+    for part in stretches(len(cell) - 1):
+        repeats = part.start + 1 + np.flatnonzero(cell[1:][part] == cell[:-1][part])
+        if not np.isin(repeats, counts.overlap.starts).all():
+            raise ValueError("a unit has the same cell twice")
+    # With `allocate_from = "parent"`, only the parents' totals were kept.
+    ids, zone = np.unique(units.ids if units.parent is None else units.parent, return_inverse=True)
+    for each in (counts, *map(counts.group, counts.groups)):
+        known = np.isfinite(each.units.counts)
+        given, mapped = (
+            sum_by(zone, np.where(known, totals, 0), len(ids))
+            for totals in (each.units.counts, each.unit_totals())
+        )
+        if not np.allclose(mapped, given, rtol=1e-6, atol=1e-9):
+            raise ValueError("its pieces do not add up to the units' counts")

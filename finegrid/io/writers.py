@@ -4,8 +4,11 @@ On a full disk HDF5 can crash, and GDAL and NumPy can cut a file short without a
 only encode, and Python writes the bytes. Rasters too large for that are read back instead.
 """
 
+import csv
 import re
+import zlib
 from collections.abc import Callable
+from html import escape
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,6 +33,8 @@ if TYPE_CHECKING:
 FLOAT32_EXACT = 2**24
 # A tile holds every band, and a reader decodes it whole.
 MOST_TILE_VALUES = 2**23
+# File systems take 255 bytes, and a name gets a prefix and suffixes.
+MOST_NAME_BYTES = 200
 
 
 def write_geotiff(
@@ -48,9 +53,6 @@ def write_geotiff(
     sides = (512, 256, 128, 64, 32)
     side = next((side for side in sides if side**2 * len(names) <= MOST_TILE_VALUES), 16)
     profile |= {"tiled": True, "blockxsize": side, "blockysize": side, "sparse_ok": True}
-    options = {"compress": "deflate", "level": 1, "bigtiff": "if_safer", "resampling": "average"}
-    # GDAL takes gigabytes to make overviews of thousands of bands.
-    options["overviews"] = "auto" if side >= 128 else "none"
 
     def encode(draft: str, cog: str) -> int:
         filled = 0
@@ -58,9 +60,7 @@ def write_geotiff(
             for index, name in enumerate(names):
                 filled += write_band(raster, index + 1, band(index))
                 raster.set_band_description(index + 1, name)
-        rasterio.shutil.copy(
-            draft, cog, driver="COG", num_threads="all_cpus", blocksize=side, **options
-        )
+        _copy_as_cog(draft, cog, side)
         return filled
 
     if is_large(grid.size * len(names) * np.dtype(dtype).itemsize):
@@ -69,6 +69,28 @@ def write_geotiff(
     with MemoryFile() as draft, MemoryFile() as cog:
         encode(draft.name, cog.name)
         path.write_bytes(cog.getbuffer())
+        if _has_crs_beside(cog.name):
+            side_file = f"<PAMDataset><SRS>{escape(grid.crs.to_wkt())}</SRS></PAMDataset>"
+            path.with_name(f"{path.name}.aux.xml").write_text(side_file, "utf-8")
+
+
+def _copy_as_cog(draft: str, cog: str, side: int) -> None:
+    shared = {"compress": "deflate", "bigtiff": "if_safer", "num_threads": "all_cpus"}
+    # GDAL takes gigabytes to make overviews of thousands of bands.
+    overviews = {"overviews": "auto" if side >= 128 else "none", "resampling": "average"}
+    plain = f"{draft}.cog.tif" if _has_crs_beside(draft) else cog
+    rasterio.shutil.copy(draft, plain, "COG", blocksize=side, level=1, **shared, **overviews)
+    if plain != cog:
+        # Most such CRSs fit in as ESRI's text, which the COG driver cannot write.
+        layout = {"tiled": True, "blockxsize": side, "blockysize": side, "copy_src_overviews": True}
+        rasterio.shutil.copy(plain, cog, "GTiff", geotiff_keys_flavor="ESRI_PE", **shared, **layout)
+        rasterio.shutil.delete(plain)
+
+
+def _has_crs_beside(name: str) -> bool:
+    """GDAL puts a CRS for which GeoTIFF has no keys, such as Equal Earth, in a side file."""
+    with rasterio.open(name) as raster:
+        return len(raster.files) > 1
 
 
 def write_layer(path: Path, values: np.ndarray, grid: Grid) -> None:
@@ -114,9 +136,14 @@ def count_dtype(counts: Floats) -> str:
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Write a table in which no text can be taken for a formula by a spreadsheet."""
     safe = table.reset_index() if any(table.index.names) else table.copy()
+    texts = list(safe.columns)
     for column in safe.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]):
         safe[column] = safe[column].astype(object).map(_inert)
-    safe.rename(columns=_inert).to_csv(path, index=False)
+        texts += list(safe[column])
+    # Python leaves a lone carriage return unquoted, and readers end the row there.
+    bare = not any("\r" in text for text in texts if isinstance(text, str))
+    safe = safe.rename(columns=_inert)
+    safe.to_csv(path, index=False, quoting=csv.QUOTE_MINIMAL if bare else csv.QUOTE_NONNUMERIC)
 
 
 def file_name(text: str) -> str:
@@ -125,7 +152,10 @@ def file_name(text: str) -> str:
     >>> file_name("65+ / women")
     '65+_women'
     """
-    return re.sub(r"[^\w+-]+", "_", text).strip("_")
+    name = re.sub(r"[^\w+-]+", "_", text).strip("_").encode()
+    if len(name) <= MOST_NAME_BYTES:
+        return name.decode()
+    return f"{name[: MOST_NAME_BYTES // 2].decode(errors='ignore')}_{zlib.crc32(name):08x}"
 
 
 def as_written(cell: str) -> str:

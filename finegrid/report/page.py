@@ -12,6 +12,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
+from finegrid.io.ownership import staged_files
 from finegrid.io.writers import file_name, write_csv
 from finegrid.report.style import to_svg
 from finegrid.report.viewer import MapViewer
@@ -101,15 +102,14 @@ class Page:
             )
         )
 
-    def write(self, folder: str | Path) -> Path:
+    def write(self, folder: str | Path, *, overwrite: bool = False) -> Path:
         """Write report.html and its tables into a folder, and return the report's path."""
-        path = Path(folder) / "report.html"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for table in (block for block in self.blocks if isinstance(block, Table)):
-            (path.parent / table.file).parent.mkdir(exist_ok=True)
-            write_csv(path.parent / table.file, table.frame)
-        path.write_text(self.html(), "utf-8")
-        return path
+        with staged_files(Path(folder), "report", overwrite=overwrite) as stage:
+            for table in (block for block in self.blocks if isinstance(block, Table)):
+                (stage / table.file).parent.mkdir(exist_ok=True)
+                write_csv(stage / table.file, table.frame)
+            (stage / "report.html").write_text(self.html(), "utf-8")
+        return Path(folder) / "report.html"
 
     def _repr_html_(self) -> str:
         return (

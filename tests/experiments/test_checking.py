@@ -131,7 +131,8 @@ def test_init_writes_a_study_that_runs(tmp_path, monkeypatch, capsys):
     study = load_study("work/study.toml")
     assert_allclose(make_map(study).map.unit_totals().ravel(), units["POP2020"])
     assert compare(study, "area").scores["status"].tolist() == ["ok"]
-    with pytest.raises(InputError, match="exists already"):
+    (tmp_path / "work" / "study.toml").write_text("mine")
+    with pytest.raises(InputError, match="was edited"):
         init_study("my {a}.gpkg", "work/study.toml")
 
 

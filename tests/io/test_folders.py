@@ -2,7 +2,8 @@ import pandas as pd
 import pytest
 
 from finegrid.core.errors import InputError
-from finegrid.io.folders import read_manifest, staged_folder
+from finegrid.io.folders import staged_folder
+from finegrid.io.manifests import read_manifest
 from finegrid.io.writers import write_csv
 
 
@@ -39,8 +40,6 @@ def test_other_work_is_refused_and_a_users_file_outlives_overwriting(tmp_path):
     with pytest.raises(InputError, match="other work"):
         run(tmp_path, "a")
     (tmp_path / "thesis.tex").write_text("mine")
-    with pytest.raises(InputError, match=r"thesis\.tex"):
-        run(tmp_path, "scores", command="compare")
     run(tmp_path, "a", overwrite=True)
     assert names(tmp_path) == ["a", "run.json", "thesis.tex"]
 

@@ -20,6 +20,7 @@ from finegrid.experiments.city.national import write_country
 from finegrid.experiments.city.plans import SIZES
 from finegrid.experiments.city.schedule import time_labels
 from finegrid.experiments.city.studies import write_city_studies
+from finegrid.io.ownership import staged_files
 from finegrid.io.writers import write_geopackage, write_geotiff, write_layer
 
 _LON_LAT = "EPSG:4326"
@@ -34,6 +35,7 @@ def simulate(
     *,
     hours: Iterable[int] | None = None,
     scale: float = 1.0,
+    overwrite: bool = False,
 ) -> Path:
     """Write a simulated city, its studies and `truth/` into `out`, and return its `study.toml`.
 
@@ -44,23 +46,25 @@ def simulate(
     if size == "national":
         if hours is not None:
             raise InputError("Size 'national' has one date, not hours. Leave hours out.")
-        return write_country(Path(out), seed, plan, scale)
+        with staged_files(Path(out), "simulate", overwrite=overwrite) as stage:
+            study = write_country(stage, seed, plan, scale)
+        return Path(out) / study.name
     if scale != 1:
         raise InputError(f"scale applies to size 'national' only, not {size!r}. Leave it out.")
-    return write_city(build_city(size, seed, plan, hours=hours), out)
+    return write_city(build_city(size, seed, plan, hours=hours), out, overwrite=overwrite)
 
 
-def write_city(city: City, out: str | Path) -> Path:
+def write_city(city: City, out: str | Path, *, overwrite: bool = False) -> Path:
     """Write a city that is already built, as `simulate` does."""
-    out = Path(out)
-    for folder in ("covariates", "truth"):
-        (out / folder).mkdir(parents=True, exist_ok=True)
-    write_geopackage(out / "units.gpkg", city.units)
-    _write_covariates(city, out / "covariates")
-    _write_cell_truth(city, out / "truth")
-    _write_tables(city, out)
-    write_city_studies(out, city.plan.name, city.hours)
-    return out / "study.toml"
+    with staged_files(Path(out), "simulate", overwrite=overwrite) as stage:
+        for folder in ("covariates", "truth"):
+            (stage / folder).mkdir()
+        write_geopackage(stage / "units.gpkg", city.units)
+        _write_covariates(city, stage / "covariates")
+        _write_cell_truth(city, stage / "truth")
+        _write_tables(city, stage)
+        write_city_studies(stage, city.plan.name, city.hours)
+    return Path(out) / "study.toml"
 
 
 def _write_covariates(city: City, folder: Path) -> None:
