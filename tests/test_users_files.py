@@ -110,6 +110,15 @@ def test_a_table_replaces_only_its_own_unedited_self(cli, command):
     cli(f"{command} mine.csv", refused="was edited")
 
 
+def test_the_studys_inputs_are_known_after_the_project_has_moved(cli):
+    cli(MAP)
+    Path("new").mkdir()
+    for name in "city", "run":
+        Path(name).rename(f"new/{name}")
+    command = "aggregate new/run new/city/units.gpkg --out new/city/counts.csv --overwrite"
+    cli(command, refused="an input")
+
+
 def test_a_rerun_keeps_added_files_and_refuses_edited_ones_before_fitting(cli, monkeypatch):
     cli(MAP)
     mine = ["run/tables/mine.csv", "run/notes.txt", "run/pieces/mine.npy"]

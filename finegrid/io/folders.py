@@ -13,6 +13,7 @@ from finegrid.io import ownership
 from finegrid.io.manifests import (
     MANIFEST,
     Manifest,
+    inputs_of,
     is_as_written,
     is_rerun,
     manifest_text,
@@ -55,7 +56,7 @@ def require_apart(out: Path, run: Path) -> None:
     manifest = read_manifest(run)
     names = [MANIFEST, *(outputs_of(manifest) or manifest.get("files", ()))]
     own = [run.absolute() / name for name in names]
-    ownership.spare_inputs([out], [own, manifest.get("study")])
+    ownership.spare_inputs([out], [own, inputs_of(manifest, run)])
 
 
 @contextmanager
@@ -136,8 +137,7 @@ def _chunks(out: Path, new: Checksums) -> list[str]:
 
 
 def _spare_inputs(out: Path, files: Checksums, manifest: Manifest) -> None:
-    inputs = [manifest.get("study"), manifest.get("study_file")]
-    ownership.spare_inputs([out / name for name in files], inputs)
+    ownership.spare_inputs([out / name for name in files], inputs_of(manifest, out))
 
 
 def _earlier_run(folder: Path) -> Manifest:

@@ -9,7 +9,7 @@ from typing import Any
 
 from finegrid.core.errors import InputError
 from finegrid.io.documents import default_name
-from finegrid.io.ownership import Checksums, checksums
+from finegrid.io.ownership import Checksums, absolute_paths, checksums
 
 Manifest = dict[str, Any]
 MANIFEST = "run.json"
@@ -54,6 +54,15 @@ def outputs_of(manifest: Manifest) -> dict[str, str]:
         for name, checksum in (outputs.items() if isinstance(outputs, dict) else ())
         if not Path(name).anchor and ".." not in Path(name).parts
     }
+
+
+def inputs_of(manifest: Manifest, run: Path) -> list[Path]:
+    """Where a run's inputs were, and where they are if they have moved along with it."""
+    inputs = list(absolute_paths([manifest.get("study"), manifest.get("study_file")]))
+    if from_run := manifest.get("study_file_from_run"):
+        was, now = Path(manifest["study_file"]).parent, (run.resolve() / from_run).parent
+        inputs += [now / _relative(str(path), was) for path in inputs]
+    return inputs
 
 
 def check_outputs(folder: Path, manifest: Manifest, *starts: str) -> None:

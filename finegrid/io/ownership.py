@@ -100,7 +100,7 @@ def require_ours(folder: Path, found: Checksums, recorded: Checksums) -> None:
 def spare_inputs(targets: Collection[Path], settings: Any) -> None:
     """Refuse to touch any file, folder or pattern that `settings` give as an absolute path."""
     resolved = [target.resolve() for target in targets if target.exists()]
-    for source in map(Path.resolve, _absolute_paths(settings)):
+    for source in map(Path.resolve, absolute_paths(settings)):
         for path in resolved:
             if path.is_relative_to(source) or path.match(str(source)):
                 raise InputError(
@@ -130,9 +130,10 @@ def remove(folder: Path, name: str) -> None:
             (folder / parent).rmdir()
 
 
-def _absolute_paths(settings: Any) -> Iterator[Path]:
+def absolute_paths(settings: Any) -> Iterator[Path]:
+    """Those anywhere in nested lists and tables."""
     if isinstance(settings, dict | list):
         for each in settings.values() if isinstance(settings, dict) else settings:
-            yield from _absolute_paths(each)
+            yield from absolute_paths(each)
     elif isinstance(settings, str | Path) and Path(settings).is_absolute() and Path(settings).name:
         yield Path(settings)
