@@ -102,6 +102,11 @@ def load_resnet(file: Path) -> ResNet:
                 "Check the key `weights`."
             )
         state[name] = value.to(blank.dtype, copy=True)
+    # A deeper network has every tensor of this one, and more blocks.
+    for name in (name for name in tensors if re.match(r"layer\d\.", name) and name not in state):
+        raise InputError(
+            f"{file.name} is not a ResNet-50: it also has {name}. Check the key `weights`."
+        )
     network.load_state_dict(state, assign=True)
     return network.eval()
 
