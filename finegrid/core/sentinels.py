@@ -50,7 +50,7 @@ def spelled(value: float | np.floating) -> str:
     >>> [spelled(value) for value in (-666666666.0, np.float32(-999.9), -3.4e38)]
     ['-666666666', '-999.9', '-3.4e+38']
     """
-    if abs(value) > HUGE:
+    if abs(float(value)) > HUGE:
         return np.format_float_scientific(value, trim="-")
     return np.format_float_positional(value, trim="-")
 

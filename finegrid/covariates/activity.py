@@ -68,8 +68,10 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
     id: str | None = Field(None, description="Column of ids, if the amounts are in a table.")
     table: Source = Field(None, description="Long or wide table of amounts by id and time.")
     table_id: str | None = Field(None, description="Column of ids in `table`. By default, `id`.")
-    absent: Literal["unknown", "zero"] = Field(
-        "unknown", description="What it means that a table has no value for a place and time."
+    absent: Literal["unknown", "zero"] | None = Field(
+        None,
+        description="What it means that a table or a raster has no value for a place and time. "
+        "By default it is unknown in a table, and a raster's contents settle it.",
     )
     events: bool | None = Field(
         None,
@@ -117,7 +119,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
 
     def read(self, site: Site) -> tuple[Raster | Records, Rebinning]:
         if is_raster(self.path):
-            raster = site.open_raster(self.path, self)
+            raster = site.open_raster(self.path, self, "amount")
             if raster.count == 1 and not self.hours:
                 return raster, UNTIMED
             return raster, self.rebinning(raster.stamps(self), site, raster.name)

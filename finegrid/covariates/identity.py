@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from finegrid.io.fingerprint import fingerprint
+from finegrid.io.fingerprint import UNHASHED, fingerprint
 
 PACKAGE = Path(__file__).parents[1]
 LIBRARIES = ("pyogrio", "pyproj", "rasterio", "shapely")
@@ -27,7 +27,9 @@ def fingerprints_of(keys: BaseModel) -> dict[str, str]:
 
 
 def identity(keys: BaseModel, fingerprints: dict[str, str]) -> str | None:
-    """A hash of a covariate's keys, inputs and code. None if its code cannot be found."""
+    """A hash of a covariate's keys, inputs and code. None if one of them cannot be hashed."""
+    if UNHASHED in fingerprints.values():
+        return None
     values = _flat(keys)
     for key in fingerprints:
         # A file's folder does not matter, but its name appears in messages.

@@ -31,8 +31,10 @@ class LandCover(Covariate, RasterOptions):
     )
 
     def read(self, site: Site) -> tuple[Raster, Classes]:
-        raster = single_band(site.open_raster(self.path, self))
+        raster = single_band(site.open_raster(self.path, self, "codes"))
         codes = codes_under(raster, site, self.classes)
+        if raster.absent_is_zero and not self.absent:
+            codes = [code for code in codes if code]  # Empty land is in no class.
         classes = self.classes or {str(code): (code,) for code in codes}
         remedy = 'Merge them with `classes`, or use `kind = "raster"` for a measured quantity.'
         require_within_limit("categories", len(classes), raster.name, remedy)

@@ -38,7 +38,7 @@ class Landscape(Covariate, RasterOptions):
         return names
 
     def read(self, site: Site) -> tuple[MappedCover, tuple[float, float]]:
-        raster = single_band(site.open_raster(self.path, self))
+        raster = single_band(site.open_raster(self.path, self, "codes"))
         pixel = fine_pixel(raster, site)
         codes_under(raster, site, self.classes)
         return MappedCover(raster, self.classes), pixel

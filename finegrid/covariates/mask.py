@@ -34,18 +34,19 @@ class Mask(Categorised, RasterOptions):
         return self._from_raster(site) if is_raster(self.path) else self._from_polygons(site)
 
     def layers(self, window: Grid, data: Cover) -> Layers:
-        share = 1 - data(window) if self.invert else data(window)
-        return {Layer("", "share", role="mask"): np.nan_to_num(share)}
+        return {Layer("", "share", role="mask"): data(window)}
 
     def _from_raster(self, site: Site) -> Cover:
-        raster = single_band(site.open_raster(self.path, self))
+        raster = single_band(site.open_raster(self.path, self, "mask"))
         if self.category:
             raise InputError(
                 f"{raster.name} is a raster, with no columns. Name codes in `classes`."
             )
         codes = codes_under(raster, site, {"": self.classes} if self.classes else None)
-        classes = {"": self.classes or [code for code in codes if code]}
-        return lambda window: raster.shares(window, classes)[0]
+        marked = self.classes or [code for code in codes if code]
+        # Land that is not known has none of these codes, so it stays habitable.
+        masked = [code for code in codes if (code in marked) != self.invert]
+        return lambda window: raster.cover(window, lambda pixels: np.isin(pixels, masked))
 
     def _from_polygons(self, site: Site) -> Cover:
         features = self.features("polygon")
@@ -60,4 +61,4 @@ class Mask(Categorised, RasterOptions):
         (rows,) = together.groups(features, site, near).values()
         areas = areas.dissolved(rows[near[rows]])
         site.facts["covered"] = areas.cover_of_units(site)
-        return areas.cover
+        return (lambda window: 1 - areas.cover(window)) if self.invert else areas.cover

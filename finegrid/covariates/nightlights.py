@@ -105,20 +105,28 @@ class NightLights(Covariate, RasterOptions):
 
     def read(self, site: Site) -> tuple[Site, Raster, Ints | None]:
         """The composites, and the one that each time step takes if they change with time."""
-        radiance = site.open_raster(self.path, self)
+        radiance = site.open_raster(self.path, self, "light")
         site.worth_caching = True
         cloudfree = mask = None
+        # One key declares the fill values of all three, but 0 has a meaning in these two.
+        fills = tuple(value for value in self.declared if value)
         if self.mask is not None:
-            mask = replace(site, facts={}).open_raster(self.mask, RasterOptions())
+            unreported = replace(site, facts={})
+            mask = unreported.open_raster(self.mask, RasterOptions(nodata=fills), "mask")
         if self.cloudfree is not None:
-            cloudfree = open_raster(self.cloudfree, options=RasterOptions(crs=self.crs))
+            cloudfree = open_raster(
+                self.cloudfree, options=RasterOptions(crs=self.crs, nodata=fills)
+            )
+        dark = self.zero == "dark"
         if radiance.count == 1 and not radiance.is_labelled:
             periods, step = [_undated(radiance, cloudfree, mask)], None
             if self.years or len(self._spans(site)[0]) > 1:
                 site.warn(f"{radiance.name} has no date, so it serves every year.")
         else:
             periods, step = self._periods(radiance, cloudfree, mask, site)
-        raw = Composites(radiance, cloudfree, mask, self.zero == "dark", periods)
+            # No pixel is under cloud for a whole year.
+            dark = dark or _months(radiance).freqstr != "M"
+        raw = Composites(radiance, cloudfree, mask, dark, periods)
         ceilings = np.minimum(self.ceiling or np.inf, self._brightest(raw, site))
         periods = [replace(each, ceiling=top) for each, top in zip(periods, ceilings, strict=True)]
         return site, replace(raw, periods=periods).raster(), step

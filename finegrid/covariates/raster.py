@@ -41,7 +41,7 @@ class RasterLayers(Covariate, Timing, RasterOptions):
     )
 
     def read(self, site: Site) -> tuple[Raster, Rebinning | list[str]]:
-        raster = site.open_raster(self.path, self)
+        raster = site.open_raster(self.path, self, self.nature)
         if (stamps := self._stamps(raster, site)) is not None:
             return raster, self.rebinning(stamps, site, raster.name)
         remedy = "Choose some with `bands`, or set `timed = true`."
@@ -98,7 +98,7 @@ def rebinned(raster: Raster, rebinning: Rebinning, window: Grid, nature: Nature)
 def is_raster(source: Any) -> bool:
     """For kinds that take features too: whether an input is a raster, by its type or name."""
     if isinstance(source, Path):
-        return source.suffix.lower() in SUFFIXES
+        return source.name.lower().removesuffix(".gz").endswith(SUFFIXES)
     return not isinstance(source, pd.DataFrame | pd.Series)
 
 

@@ -14,8 +14,10 @@ from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.projection import Bounds
 from finegrid.core.times import Times
+from finegrid.covariates.absence import Content, settle_absence
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster, open_raster
+from finegrid.io.regrid import full_turn
 from finegrid.io.vectors import Features
 
 log = logging.getLogger(__name__)
@@ -55,8 +57,10 @@ class Site:
         """The km2 of a window's cells, as (rows, 1)."""
         return self.sides(window).prod(axis=0) / 1e6
 
-    def open_raster(self, source: Any, options: RasterOptions) -> Raster:
-        """Open a raster that reaches the units."""
+    def open_raster(
+        self, source: Any, options: RasterOptions, content: Content = "surface"
+    ) -> Raster:
+        """Open a raster that reaches the units. `content` bears on what its empty pixels mean."""
         raster = open_raster(source, options=options)
         covered = self._share(_inside(self.units.to_crs(raster.grid.crs), raster.grid))
         if not covered > 1e-9:
@@ -68,7 +72,7 @@ class Site:
         self.facts |= {"crs": _crs_name(raster.grid.crs), "bands": raster.count, "covered": covered}
         finer = raster.grid.transform.a < self.grid.transform.a
         self.worth_caching = finer or raster.grid.crs != self.grid.crs
-        return raster
+        return settle_absence(raster, content, options, self)
 
     def points(self, features: Features) -> Floats:
         """(points, 2) coordinates in the grid's CRS, infinite where it has no place for them."""
@@ -133,7 +137,9 @@ def _inside(units: gpd.GeoSeries, grid: Grid) -> Floats:
     shapes, shares = units.to_numpy(), np.zeros(len(units))
     boxes = shapely.bounds(shapes)
     west, south, east, north = grid.bounds
-    # Longitudes may run from 0 to 360.
+    # Longitudes may run from 0 to 360, and those of a global raster have no end.
+    if full_turn(grid):
+        west, east = -180, 180
     for turn in (0, -360) if grid.crs.is_geographic and east > 180 else (0,):
         box = west + turn, south, east + turn, north
         whole = (boxes[:, :2] >= box[:2]).all(axis=1) & (boxes[:, 2:] <= box[2:]).all(axis=1)

@@ -1,44 +1,57 @@
 """NetCDF files, Zarr folders and xarray objects as stacks of bands."""
 
+import re
+import warnings
+import zlib
+from calendar import monthrange
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
+import cftime
 import numpy as np
 import pandas as pd
 import rioxarray  # noqa: F401  (adds the `rio` accessor)
 import xarray as xr
 from affine import Affine
 from numpy.typing import NDArray
+from pyproj import CRS
 
 from finegrid.core.errors import InputError, listing
-from finegrid.io.bands import Band, Stack, Window
+from finegrid.io.bands import Band, Stack, Window, unreadable
 from finegrid.io.names import find, fold
 
 AXIS_NAMES = {
     "X": ("x", "lon", "longitude", "easting", "projection x coordinate"),
     "Y": ("y", "lat", "latitude", "northing", "projection y coordinate"),
 }
+KILOMETRES = ("km", "kilometer", "kilometers", "kilometre", "kilometres")
+MONTHS_SINCE = re.compile(r"(month|year)s? since (\d+)(?:-(\d+))?(?:-(\d+))?", re.IGNORECASE)
+GDAL_NOTES = "pam.aux.xml"
 
 
 @dataclass(frozen=True, eq=False)
 class Cube:
     """A lazy array of ([band,] y, x), whose values outside any `valid` range are not known."""
 
+    name: str
     array: xr.DataArray
     valid: tuple[float, float] | None
 
     def read(self, indexes: Sequence[int], window: Window) -> NDArray[Any]:
-        if self.array.ndim == 2:
-            values = self.array.variable[window].to_numpy()[None].repeat(len(indexes), axis=0)
-        else:
-            values = np.stack([self.array.variable[(i, *window)].to_numpy() for i in indexes])
+        places = [window if self.array.ndim == 2 else (index, *window) for index in indexes]
+        try:
+            values = np.stack([self.array.variable[place].to_numpy() for place in places])
+        except (OSError, RuntimeError, ValueError, EOFError, zlib.error) as error:
+            raise unreadable(self.name, f"{error}.") from None
+        values = _unsigned(values, self.array)
         if self.valid is None:
             return values
-        low, high = self.valid
-        return np.where((values >= low) & (values <= high), values, np.float32("nan"))
+        return np.ma.masked_outside(values, *self.valid, copy=False)
 
 
 def open_cube(source: Path | xr.DataArray | xr.Dataset, variable: str | None) -> Stack:
@@ -60,35 +73,42 @@ def open_cube(source: Path | xr.DataArray | xr.Dataset, variable: str | None) ->
         )
     # An array in memory may have been computed on since its range was written down.
     valid = _valid_range(array) if isinstance(source, Path) else None
-    cube = Cube(array.squeeze([d for d in others if d not in steps]).transpose(*steps, y, x), valid)
+    ordered = array.squeeze([d for d in others if d not in steps]).transpose(*steps, y, x)
+    cube = Cube(name, ordered, valid)
     # These are in `attrs` only while xarray has not applied them.
     attrs = array.attrs
     nodata = [
         value
         for key in ("_FillValue", "missing_value", "nodata")
-        for value in np.ravel(attrs.get(key, []))
+        for value in _unsigned(np.ravel(attrs.get(key, [])), array)
     ]
     scale, offset = float(attrs.get("scale_factor", 1)), float(attrs.get("add_offset", 0))
     bands = [
         Band(cube, index, label, tuple(map(float, nodata)), scale, offset)
-        for index, label in enumerate(_labels(array, steps))
+        for index, label in enumerate(_labels(array, steps, name))
     ]
     stored = array.rio.set_spatial_dims(x, y)
-    loose = [coord.attrs["crs_wkt"] for coord in array.coords.values() if "crs_wkt" in coord.attrs]
-    crs = stored.rio.crs.to_wkt() if stored.rio.crs else next(iter(loose), None)
+    in_km = fold(array[x].attrs.get("units")) in KILOMETRES
+    crs = _crs(stored, in_km, source)
     if crs is None and fold(x).startswith("lon"):
         crs = "EPSG:4326"
     (left, width), (top, height) = (_spacing(stored, dim, dim == x, name) for dim in (x, y))
     transform = Affine(width, 0, left, 0, height, top)
-    return Stack(name, crs, transform, (array.sizes[y], array.sizes[x]), bands)
+    return Stack(name, crs, transform, (array.sizes[y], array.sizes[x]), bands, in_km)
 
 
 def _open(path: Path) -> xr.Dataset:
+    """The data set with its values and times as stored, since `nodata` names stored values."""
+    zarr: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {}
     try:
-        if path.is_dir():
-            return xr.open_dataset(path, engine="zarr", consolidated=False, decode_coords="all")
-        with xr.open_dataset(path, decode_coords="all", cache=False) as data:
-            return data  # xarray opens the file again when values are asked for.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", f"Object at {GDAL_NOTES} is not recognized")
+            # xarray opens the file again when values are asked for.
+            with xr.open_dataset(path, decode_cf=False, cache=False, **zarr) as data:
+                packed: Any = {name: each.ndim < 2 for name, each in data.variables.items()}
+                return xr.decode_cf(
+                    data, mask_and_scale=packed, decode_times=False, decode_coords="all"
+                )
     except (OSError, ValueError, KeyError) as error:
         raise InputError(
             f"{path.name} cannot be read as NetCDF or Zarr: {str(error).splitlines()[0]} "
@@ -108,21 +128,50 @@ def _variable(data: xr.Dataset, variable: str | None, name: str) -> xr.DataArray
     return data[names[0]]
 
 
+def _crs(array: xr.DataArray, in_km: bool, source: object) -> str | None:
+    """From CF's grid mapping, or from where GDAL keeps it in a Zarr folder."""
+    if isinstance(source, Path) and (notes := source / GDAL_NOTES).is_file():
+        with suppress(ElementTree.ParseError):
+            if found := ElementTree.parse(notes).findtext("Array/SRS"):
+                return found
+    if isinstance(described := array.attrs.get("_CRS"), dict):
+        return described.get("wkt") or described.get("url")
+    for attrs in (coord.attrs for coord in array.coords.values()):
+        if in_km and "grid_mapping_name" in attrs and not {"crs_wkt", "spatial_ref"} & set(attrs):
+            # CF gives the false origin in the coordinates' unit, and pyproj takes it for metres.
+            origin = {key: 1000 * attrs.get(key, 0) for key in ("false_easting", "false_northing")}
+            return CRS.from_cf(attrs | origin).to_wkt()
+    loose = [coord.attrs["crs_wkt"] for coord in array.coords.values() if "crs_wkt" in coord.attrs]
+    return array.rio.crs.to_wkt() if array.rio.crs else next(iter(loose), None)
+
+
+def _unsigned(values: NDArray[Any], array: xr.DataArray) -> NDArray[Any]:
+    """Classic NetCDF has only signed integers, and marks those that are not meant so."""
+    if (
+        fold(array.attrs.get("_Unsigned")) == "true"
+        and values.dtype.kind == array.dtype.kind == "i"
+    ):
+        return values.astype(f"u{array.dtype.itemsize}")
+    return values
+
+
 def _valid_range(array: xr.DataArray) -> tuple[float, float] | None:
-    """CF's other mark of missing data, which xarray leaves to its caller."""
-    attrs, packing = array.attrs, array.encoding
+    """CF's other mark of missing data, as stored values."""
+    attrs = array.attrs
     ends = [attrs.get("valid_min", -np.inf), attrs.get("valid_max", np.inf)]
     if np.size(attrs.get("valid_range", [])) == 2:
         ends = list(attrs["valid_range"])
-    numeric = all(isinstance(end, Real) for end in ends)
-    if not numeric or not ends[0] < ends[1] or not np.isfinite(ends).any():
+    if not all(isinstance(end, Real) for end in ends):
         return None
-    # Whole numbers are in the units of the stored values. Half a step allows for rounding.
-    packed = {"scale_factor", "add_offset"} & set(packing)
-    if packed and any(isinstance(end, Integral) for end in ends):
-        stored = np.add(ends, [-0.5, 0.5])
-        ends = sorted(stored * packing.get("scale_factor", 1) + packing.get("add_offset", 0))
-    return float(ends[0]), float(ends[1])
+    # Whole numbers are in the units of the stored values, and others in those of the quantity.
+    whole = any(isinstance(end, Integral) for end in ends)
+    low, high = (float(_unsigned(np.array(end), array)) for end in ends)
+    if not low < high or not np.isfinite([low, high]).any():
+        return None
+    if not whole and {"scale_factor", "add_offset"} & set(attrs):
+        stored = np.subtract([low, high], attrs.get("add_offset", 0)) / attrs.get("scale_factor", 1)
+        low, high = np.sort(stored.round() if array.dtype.kind in "iu" else stored).tolist()
+    return low, high
 
 
 def _axis(array: xr.DataArray, axis: str, name: str) -> str:
@@ -152,10 +201,10 @@ def _spacing(array: xr.DataArray, dim: str, is_x: bool, name: str) -> tuple[floa
     return centres[0] - step / 2, step
 
 
-def _labels(array: xr.DataArray, steps: list[Any]) -> list[Any]:
+def _labels(array: xr.DataArray, steps: list[Any], name: str) -> list[Any]:
     if not steps:
-        times = [coord for coord in array.coords.values() if coord.dtype.kind == "M"]
-        return [pd.Timestamp(times[0].to_numpy()) if times and not times[0].ndim else None]
+        lone = (_decoded(coord, name)[0] for coord in array.coords.values() if not coord.ndim)
+        return [next((label for label in lone if isinstance(label, pd.Timestamp)), None)]
     (dim,) = steps
     if (
         dim == "band"
@@ -164,4 +213,30 @@ def _labels(array: xr.DataArray, steps: list[Any]) -> list[Any]:
         return names.tolist()
     if dim not in array.indexes or (dim == "band" and array[dim].dtype.kind in "iu"):
         return [None] * array.sizes[dim]
-    return list(array.indexes[dim])
+    return _decoded(array[dim], name)
+
+
+def _decoded(coord: xr.DataArray, name: str) -> list[Any]:
+    """A coordinate's values, with its times as ordinary dates whatever their calendar."""
+    units = str(coord.attrs.get("units"))
+    try:
+        if counted := MONTHS_SINCE.match(units):
+            year, month, day = (int(part or 1) for part in counted.groups()[1:])
+            steps = np.ravel(coord) * (12 if counted[1].lower() == "year" else 1)
+            months = (12 * year + month - 1 + np.floor(steps + 1e-6)).astype(int).tolist()
+            return [_date(each // 12, each % 12 + 1, day) for each in months]
+        if " since " in units:
+            with warnings.catch_warnings(action="ignore", category=xr.SerializationWarning):
+                coord = xr.decode_cf(xr.Dataset({"it": coord.variable.to_base_variable()}))["it"]
+        values = coord.to_index() if coord.ndim else pd.Index(np.ravel(coord))
+        return [_date(*v.timetuple()[:6]) if isinstance(v, cftime.datetime) else v for v in values]
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"{name}: its times, in {units!r}, cannot be read as dates. Give them units such as "
+            '"days since 2000-01-01".'
+        ) from None
+
+
+def _date(year: int, month: int, day: int, *clock: int) -> pd.Timestamp:
+    """The 30th of February, which a calendar of 360 days has, is the month's last day."""
+    return pd.Timestamp(year, month, min(day, monthrange(year, month)[1]), *clock)

@@ -13,15 +13,22 @@ import numpy as np
 import pandas as pd
 
 from finegrid.io.names import expand
+from finegrid.io.vrt import vrt_sources
 
 # The fingerprint of an input whose content is out of reach. Nothing made from it may be reused.
 UNHASHED = "unhashed"
 # Larger files are hashed once per process. A small one can change within one tick of its clock.
 LARGE = 2**25
-SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+PARTS = {
+    ".shp": (".shx", ".dbf", ".prj", ".cpg"),
+    ".tab": (".dat", ".map", ".id"),
+    ".mif": (".mid",),
+}
 # Files that change what GDAL reads: placement, nodata, masks and a database's unsaved pages.
-SAME_STEM = (".prj", ".tfw", ".wld", ".hdr")
+SAME_STEM = (".prj", ".tfw", ".tifw", ".pgw", ".jgw", ".j2w", ".blw", ".wld", ".hdr", ".ige")
 SAME_NAME = (".aux.xml", ".msk", "-wal")
+# Formats that hold no pixels, and name their tiles in ways that only GDAL follows.
+INDEXES = (".gti", ".gti.gpkg", ".gti.fgb", ".vrt.gz", ".xml")
 
 
 def fingerprint(source: object) -> str:
@@ -31,6 +38,8 @@ def fingerprint(source: object) -> str:
     """
     digest = hashlib.sha256()
     for piece in _pieces(source):
+        if piece is None:
+            return UNHASHED
         digest.update(hashlib.sha256(piece).digest())
     return digest.hexdigest()
 
@@ -79,7 +88,7 @@ def _column_pieces(column: pd.Series) -> Iterator[Any]:
         yield pd.util.hash_pandas_object(values, index=False).to_numpy().tobytes()
 
 
-def _file_pieces(path: Path) -> Iterator[bytes]:
+def _file_pieces(path: Path, within: tuple[Path, ...] = ()) -> Iterator[bytes | None]:
     if path.is_dir():
         files = {str(file.relative_to(path)): file for file in path.rglob("*") if file.is_file()}
     else:
@@ -87,11 +96,11 @@ def _file_pieces(path: Path) -> Iterator[bytes]:
     for role, file in sorted(files.items()):
         yield role.encode()
         yield file_digest(file)
-    if path.suffix.lower() == ".vrt":
-        from finegrid.io.bands import vrt_sources
-
+    if path.suffix.lower() == ".vrt" and path.resolve() not in within:
         for source in vrt_sources(path):
-            yield from _file_pieces(source)
+            yield from _file_pieces(source, (*within, path.resolve())) if source else [None]
+    elif path.name.lower().endswith(INDEXES):
+        yield None
 
 
 def file_digest(file: Path) -> bytes:
@@ -112,7 +121,7 @@ def _remembered(file: Path, version: tuple[int, ...]) -> bytes:
 
 
 def _side_files(path: Path) -> dict[str, Path]:
-    suffixes = SHAPEFILE_PARTS if path.suffix.lower() == ".shp" else SAME_STEM
+    suffixes = PARTS.get(path.suffix.lower(), SAME_STEM)
     sides = {end: path.with_name(path.name + end) for end in SAME_NAME}
     for suffix in suffixes:
         lower = path.with_suffix(suffix)

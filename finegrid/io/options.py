@@ -83,7 +83,11 @@ class RasterOptions(Keys):
         default=None, description='CRS of the raster, such as "EPSG:3067". Overrides the file\'s.'
     )
     nodata: float | tuple[float, ...] | None = Field(
-        default=None, description='Stored values that stand for "not known", besides those tagged.'
+        default=None, description="Stored values that stand for no data, besides those tagged."
+    )
+    absent: Literal["unknown", "zero"] | None = Field(
+        default=None,
+        description="What a pixel with no data means. By default, the file's contents settle it.",
     )
     variable: str | None = Field(default=None, description="Variable of a NetCDF or Zarr data set.")
     band: int | str | None = Field(
@@ -92,6 +96,13 @@ class RasterOptions(Keys):
     bands: tuple[int | str, ...] | None = Field(
         default=None, min_length=1, description="The bands to use, in order. By default, all."
     )
+
+    @property
+    def declared(self) -> tuple[float, ...]:
+        """The values of `nodata`, be they none, one or several."""
+        if self.nodata is None:
+            return ()
+        return self.nodata if isinstance(self.nodata, tuple) else (self.nodata,)
 
     @model_validator(mode="after")
     def _band_or_bands(self) -> Self:

@@ -35,8 +35,17 @@ class Footprints:
     def window(self, source: Grid) -> Window:
         """The source's rows and columns under the cells. Those of a global raster wrap around."""
         height, width = source.shape
-        wraps = source.crs.is_geographic and abs(width - 360 / source.transform.a) < 0.01
+        wraps = full_turn(source) == width
         return _span(self.rows, 0, height), _span(self.columns, -width * wraps, width * (1 + wraps))
+
+    def areas(self) -> Floats:
+        """The size of each cell, in pixels."""
+        x, y = self.columns, self.rows
+        if y.ndim == 1:
+            return np.abs(np.outer(np.diff(y), np.diff(x)))
+        falling = x[1:, 1:] - x[:-1, :-1], y[1:, 1:] - y[:-1, :-1]
+        rising = x[:-1, 1:] - x[1:, :-1], y[:-1, 1:] - y[1:, :-1]
+        return np.abs(falling[0] * rising[1] - falling[1] * rising[0]) / 2
 
     def gather(self, pixels: Values, window: Window, *, mean: bool) -> Values:
         """Each cell's sum or mean of the known pixels of a window, or NaN if none is known."""
@@ -81,6 +90,12 @@ class Placement:
             return Footprints(_snap(x), _snap(y))
         return Footprints(*self._place(*np.meshgrid(across, down)))
 
+    def outline(self) -> Footprints:
+        """The whole target, as a few large cells."""
+        height, width = self._target.shape
+        corners = np.meshgrid(np.linspace(0, width, 21), np.linspace(0, height, 21))
+        return Footprints(*self._place(*corners))
+
     def _place(self, columns: Floats, rows: Floats) -> tuple[Floats, Floats]:
         t = self._target.transform
         x, y = t.c + t.a * columns, t.f + t.e * rows
@@ -93,6 +108,13 @@ class Placement:
             middle = np.mean(self._source.bounds[::2])
             x = x - 360 * (np.round((x - first) / 360) + np.round((first - middle) / 360))
         return self._source.position(x, y)
+
+
+def full_turn(grid: Grid) -> int | None:
+    """The number of columns that go once around the earth, if a grid has as many."""
+    columns = 360 / grid.transform.a
+    whole = grid.crs.is_geographic and abs(columns - round(columns)) < 0.1
+    return round(columns) if whole and round(columns) <= grid.shape[1] else None
 
 
 def _snap(edges: Floats) -> Floats:

@@ -115,8 +115,11 @@ def test_the_top_of_16_bits_is_a_fill_value_and_negative_amounts_are_reported(tm
     raster = open_raster(tiff(tmp_path / "b.tif", np.float32([[65535, -200]])))
     raster.resample(raster.grid, "level")
     assert not caplog.text
-    raster.resample(grid(200, (1, 1)), "amount")
-    assert "b.tif holds negative amounts" in caplog.text
+    with pytest.raises(InputError, match="`nodata = -200`"):
+        raster.resample(grid(200, (1, 1)), "amount")
+    changes = open_raster(tiff(tmp_path / "c.tif", np.float32([[-3, -200]])))
+    assert changes.resample(grid(200, (1, 1)), "amount") == -203
+    assert "c.tif holds negative amounts" in caplog.text
 
 
 def test_only_the_window_under_the_grid_is_read():
