@@ -84,7 +84,7 @@ def grade(slopes: Floats, breaks: Floats) -> Ints:
 
 def _elapsed(times: Times) -> tuple[str, Floats]:
     if times.kind != "date":
-        period = "unit of time" if times.kind == "number" else times.kind
+        period = "step" if times.kind == "number" else times.kind
         return period, np.array(times.labels, float)
     days = np.asarray((times.index - times.index[0]) / pd.Timedelta(days=1))
     return ("year", days / 365.25) if days[-1] >= 365 else ("day", days)

@@ -70,7 +70,9 @@ def keys_as_options(*keys: str) -> Iterator[None]:
         yield
     except InputError as error:
         message = re.sub(
-            f"`({'|'.join(keys)})`", lambda key: "--" + key[1].replace("_", "-"), str(error)
+            rf"`({'|'.join(keys)})(?: (=) \[?([^`,]*?)\]?)?`",
+            lambda key: "--" + key[1].replace("_", "-") + "".join(key.groups("")[1:]),
+            str(error),
         )
         raise InputError(message) from None
 

@@ -63,6 +63,8 @@ def score(
         float | None, _option("X", "Slack in coverage. Default: 0.5 for whole counts, else 0.")
     ] = None,
     missing: Annotated[list[str] | None, _option("VALUE", "A mark of an unknown count.")] = None,
+    zero: Annotated[list[str] | None, _option("VALUE", "A sign for a count of zero.")] = None,
+    time_kind: Annotated[str | None, _option("KIND", "What numbered times count.")] = None,
     timezone: Annotated[str | None, _option("ZONE", "The zone of the truth's local times.")] = None,
     layer: Layer = None,
     crs: Crs = None,
@@ -80,9 +82,10 @@ def score(
     choosing = {"step": step, "over_time": over_time, "within": within, "nodata": nodata}
     scoring = {"scale": scale, "classes": classes, "tolerance": tolerance}
     reading = {"layer": layer, "crs": crs, "encoding": encoding, "timezone": timezone}
+    reading["time_kind"] = time_kind
     options: dict[str, Any] = joining | choosing | scoring | reading
-    with session(workers), keys_as_options("count", "missing", *options):
-        scores = score(map, truth, count, missing=missing or (), **options)
+    with session(workers), keys_as_options("count", "missing", "zero", *options):
+        scores = score(map, truth, count, missing=missing or (), zero=zero or (), **options)
     overall, inside = (f"{scores[name].iloc[0]:.2%}" for name in ("misplaced", "misplaced_inside"))
     say(f"Misplaced share: {overall}")
     if inside != overall:

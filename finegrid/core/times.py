@@ -1,4 +1,4 @@
-"""Time steps: hours of a day, dates and times, years, or the one step of a static study."""
+"""Time steps: numbered hours, months or years, dates and times, or the one of a static study."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,10 +11,12 @@ from finegrid.core.arrays import Bools, Floats
 from finegrid.core.errors import InputError, listing
 from finegrid.core.limits import require_within_limit
 
+Kind = Literal["static", "date", "hour", "day", "week", "month", "quarter", "year", "number"]
+
 
 @dataclass(frozen=True)
 class Times:
-    """Distinct steps in time order: numbers, or timestamps.
+    """Distinct steps in time order: numbers, or timestamps. `kind` says what numbers count.
 
     >>> times = Times.from_labels([6, 8, 12])
     >>> times.kind, times.positions, times.within((11, 7))
@@ -22,17 +24,28 @@ class Times:
     """
 
     labels: tuple[Any, ...] = (None,)
+    kind: Kind = "static"
+
+    def __post_init__(self) -> None:
+        first, last = self.labels[0], self.labels[-1]
+        if isinstance(first, pd.Timestamp):
+            object.__setattr__(self, "kind", "date")
+        elif first is not None and self.kind == "static":
+            object.__setattr__(self, "kind", _usual_kind(first, last))
 
     @classmethod
-    def from_labels(cls, labels: Iterable[Any]) -> Self:
+    def from_labels(cls, labels: Iterable[Any], kind: Kind | None = None) -> Self:
+        """Without a `kind`, numbers from 0 to 24 are hours, and from 1000 to 3000 years."""
         index = pd.Index(list(labels))
         if index.has_duplicates:
             raise InputError(f"Time steps repeat: {listing(index[index.duplicated()].unique())}.")
         require_within_limit("time steps", len(index), "The study", "Map a shorter period.")
-        return cls(tuple(index.sort_values().tolist()))
+        return cls(tuple(index.sort_values().tolist()), kind or "static")
 
     @classmethod
-    def from_names(cls, names: list[str], timezone: str | None = None) -> Self:
+    def from_names(
+        cls, names: list[str], timezone: str | None = None, kind: Kind | None = None
+    ) -> Self:
         """The inverse of `names`."""
         if names == ["static"]:
             return cls()
@@ -40,7 +53,7 @@ class Times:
             return cls.from_labels(int(name[:2]) + int(name[3:]) / 60 for name in names)
         numbers = pd.to_numeric(pd.Index(names), errors="coerce")
         if not numbers.hasnans:
-            return cls.from_labels(numbers)
+            return cls.from_labels(numbers, kind)
         stamps = pd.to_datetime(names, format="ISO8601", utc=timezone is not None)
         return cls.from_labels(stamps.tz_convert(timezone) if timezone else stamps)
 
@@ -51,16 +64,8 @@ class Times:
     def index(self) -> pd.Index:
         return pd.Index(self.labels, name="time")
 
-    @property
-    def kind(self) -> Literal["static", "hour", "date", "year", "number"]:
-        first, last = self.labels[0], self.labels[-1]
-        if first is None:
-            return "static"
-        if isinstance(first, pd.Timestamp):
-            return "date"
-        if first >= 0 and last <= 24:
-            return "hour"
-        return "year" if first >= 1000 and last <= 3000 else "number"
+    def during(self, steps: slice) -> Self:
+        return type(self)(self.labels[steps], self.kind)
 
     @property
     def names(self) -> list[str]:
@@ -92,14 +97,26 @@ class Times:
             return np.asarray(self.index.hour + self.index.minute / 60, float)
         return None
 
+    @property
+    def unless_hours(self) -> str:
+        """For a message: how to say that plain numbers are hours, where they could be."""
+        could_be = self.kind == "number" and self.labels[-1] <= 24
+        return ' If the steps are hours, set `time_kind = "hour"` beside their `path`.' * could_be
+
     def within(self, window: tuple[float, float]) -> Bools:
         """Which steps fall in a window of hours."""
         if self.hours is None:
             raise InputError(
                 f"hours = {list(window)} needs hourly steps, not {listing(self.names, 3)}. "
-                "Leave it out."
+                f"Leave it out.{self.unless_hours}"
             )
         return in_window(self.hours, window)
+
+
+def _usual_kind(first: float, last: float) -> Kind:
+    if first >= 0 and last <= 24:
+        return "hour"
+    return "year" if first >= 1000 and last <= 3000 else "number"
 
 
 def clock_time(hour: float) -> str:

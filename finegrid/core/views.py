@@ -11,7 +11,6 @@ from finegrid.core.cells import Cells
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, LayerSource
 from finegrid.core.region import Region
-from finegrid.core.times import Times
 
 
 @dataclass(eq=False)
@@ -27,7 +26,7 @@ class BlockView(Block):
 
 
 def cells_during(cells: Cells, steps: slice) -> Cells:
-    times = Times(cells.times.labels[steps])
+    times = cells.times.during(steps)
     return replace(cells, block=_block_during(cells.block, steps), times=times)
 
 
@@ -48,7 +47,7 @@ def region_during(region: Region, steps: slice) -> Region:
     ]
     statistics = _during(region.survey.statistics, steps)
     survey = replace(region.survey, blocks=blocks, statistics=statistics, samples={})
-    units = region.units.with_counts(region.counts[:, steps], Times(region.times.labels[steps]))
+    units = region.units.with_counts(region.counts[:, steps], region.times.during(steps))
     return replace(region, units=units, survey=survey)
 
 

@@ -28,6 +28,7 @@ from finegrid.io.options import RasterOptions, TableOptions, VectorOptions
 from finegrid.io.panels import Panel, read_panel, to_panel
 from finegrid.io.rasters import Raster, open_raster
 from finegrid.io.sources import Source
+from finegrid.io.stamps import distinct_stamps
 from finegrid.io.vectors import Features, read_features
 
 log = logging.getLogger(__name__)
@@ -100,7 +101,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
         times = self._steps(hours)
         if key:
             zone = getattr(times.index, "tz", None)
-            cache.store(key, [times.names, zone and str(zone)], [])
+            cache.store(key, [times.names, zone and str(zone), times.kind], [])
         return times
 
     def _steps(self, hours: Hours | None) -> Times:
@@ -201,7 +202,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
             )
         stamp, stamps = np.zeros(len(rows), int), None
         if self.time:
-            stamp, stamps = pd.factorize(features.take(rows).stamps(self.time), sort=True)
+            stamp, stamps = distinct_stamps(features.take(rows).stamps(self.time))
         shape = stamp.max() + 1, len(features)
         return stamps, sparse.csr_array((amounts[rows], (stamp, rows)), shape=shape)
 
@@ -228,7 +229,7 @@ def _places(features: Features, site: Site) -> Points | Areas:
 
 
 def _stamps(panel: Panel) -> pd.Index | None:
-    return None if panel.times.kind == "static" else panel.times.index
+    return None if panel.times.kind == "static" else panel.times.index.rename(panel.times.kind)
 
 
 def _mean(rebinning: Rebinning, values: Floats) -> Floats:

@@ -103,7 +103,13 @@ class BoundCovariate(Shared):
         own, site = identity(self.covariate, self.fingerprints), self.site
         return own and digest(
             *(own, self.name, fingerprint(site.units)),
-            *(site.grid.crs.to_wkt(), site.grid.transform[:6], site.grid.shape, site.times.labels),
+            *(
+                site.grid.crs.to_wkt(),
+                site.grid.transform[:6],
+                site.grid.shape,
+                site.times.labels,
+                site.times.kind,
+            ),
             # Messages that logging held back could not be repeated to a later, more talkative run.
             max(log.getEffectiveLevel(), logging.INFO),
         )

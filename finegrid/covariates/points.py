@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
@@ -18,6 +17,7 @@ from finegrid.covariates.rebinning import Timing
 from finegrid.covariates.shapes import Points
 from finegrid.covariates.site import Site
 from finegrid.io.numbers import refuse_fill_values
+from finegrid.io.stamps import distinct_stamps
 from finegrid.io.vectors import Features
 
 
@@ -87,7 +87,7 @@ class PointValues(Categorised, Timing):
             if self.hours or self.step:
                 raise InputError(f"{features.name}: `hours` and `step` need `time`, the column.")
             return [np.arange(len(features))], False
-        codes, stamps = pd.factorize(features.stamps(self.time))
+        codes, stamps = distinct_stamps(features.stamps(self.time))
         rebinning = self.rebinning(stamps, site, features.name)
         at_stamp = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
         chosen = rebinning.weights.indices

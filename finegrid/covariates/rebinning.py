@@ -74,9 +74,12 @@ class Timing(BaseModel):
         if hours:
             stamps = stamps[_within(stamps, hours, name)]
         if isinstance(stamps, pd.DatetimeIndex) and self.step == HOUR_OF_DAY:
-            stamps = stamps.hour
+            stamps = stamps.hour.rename("hour")
         own = "day" if _hours(stamps) is None else "hour"
-        return Times.from_labels(_floor(stamps, self.step or own).unique())
+        # A window of hours, or a step in minutes, says that plain numbers are hours.
+        by_clock = _hours(stamps) is not None and (hours or _minutes(self.step or ""))
+        kind = "hour" if by_clock else stamps.name or "number"
+        return Times.from_labels(_floor(stamps, self.step or own).unique(), kind)
 
     def rebinning(
         self, stamps: pd.Index, site: Site, name: str, *, events: bool = False
@@ -124,13 +127,16 @@ def _match(stamps: pd.Index, times: Times, step: str, name: str) -> tuple[pd.Ind
     """The stamps on the study's clock, and those that fall in each of its steps."""
     labels: Any = times.index
     dated = isinstance(stamps, pd.DatetimeIndex)
+    _require_same_kind(stamps, times, name)
     if dated and times.kind == "date" and stamps.tz and labels.tz:
         stamps = stamps.tz_convert(labels.tz)
         theirs, ours = _floor(stamps, step), _floor(labels, step)
     elif dated and times.kind == "date":
         theirs, ours = (_floor(each.tz_localize(None), step) for each in (stamps, labels))
-    elif dated and times.kind == "year":
-        theirs, ours = stamps.year, labels
+    elif dated and times.kind in ("year", "quarter", "month"):
+        theirs, ours = getattr(stamps, times.kind), labels
+    elif not dated and times.kind == "date" and stamps.name in ("quarter", "month"):
+        theirs, ours = stamps, getattr(labels, stamps.name)
     elif (hours := _hours(stamps)) is not None and times.hours is not None and _minutes(step):
         theirs, ours = (np.rint(each * HOUR) // _minutes(step) for each in (hours, times.hours))
     else:
@@ -144,10 +150,21 @@ def _match(stamps: pd.Index, times: Times, step: str, name: str) -> tuple[pd.Ind
         raise InputError(
             f"{name} has nothing for the time steps {listing(absent)}: its times run from "
             f"{stamps.min()} to {stamps.max()}. Add them or leave them out of the counts. Or "
-            f"{other}."
+            f"{other}.{times.unless_hours}"
         )
     rows = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum())
     return stamps, [rows[code] for code in wanted]
+
+
+def _require_same_kind(stamps: pd.Index, times: Times, name: str) -> None:
+    """Month 6 is not 06:00, and 06:30 lies in step 6 only if the steps are hours."""
+    kinds = {stamps.name, times.kind} - {None, "number", "date"}
+    if len(kinds) > 1 or (stamps.dtype.kind == "f" and times.unless_hours):
+        raise InputError(
+            f"{name} has its times in {stamps.name}s, but the counts have theirs in "
+            f"{times.kind}s. Correct `time_kind`, or choose one `band` or leave out `time` to use "
+            f"one layer at every step.{times.unless_hours}"
+        )
 
 
 def _step_of(times: Times) -> str:
@@ -190,7 +207,8 @@ def _hours(stamps: Any) -> Floats | None:
     """The hour of day of each stamp, if they have one."""
     if isinstance(stamps, pd.DatetimeIndex):
         return None if stamps.is_normalized else np.asarray(stamps.hour + stamps.minute / HOUR)
-    return np.asarray(stamps, float) % 24 if 0 <= stamps.min() <= stamps.max() <= 24 else None
+    could_be = stamps.name in ("hour", "number", None) and 0 <= stamps.min() <= stamps.max() <= 24
+    return np.asarray(stamps, float) % 24 if could_be else None
 
 
 def _within(stamps: pd.Index, window: Hours, name: str) -> Ints:

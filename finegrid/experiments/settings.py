@@ -49,7 +49,7 @@ class CountSettings(TableOptions):
 
     path: Source = Field(description="A CSV, xlsx or Parquet file, or a DataFrame.")
     id: str | None = Field(None, description="The column of unit ids. Default: as under [units].")
-    time: str | None = Field(None, description="The column of hours, dates or years.")
+    time: str | None = Field(None, description="The column of hours, months, years or dates.")
     count: str | list[str] | None = Field(
         None, description="The column of counts, or several. Leave it out for a wide table."
     )

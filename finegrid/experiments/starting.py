@@ -15,15 +15,29 @@ from finegrid.core.grid import Grid
 from finegrid.core.units import Units
 from finegrid.io.counts import read_units
 from finegrid.io.documents import validate
+from finegrid.io.names import words
 from finegrid.io.options import VectorOptions
 from finegrid.io.ownership import spare_inputs, staged_files
 from finegrid.io.vectors import Features, read_features
 
 log = logging.getLogger(__name__)
 
-# From the most telling name to the least.
-ID_NAMES = (r"^id$|_id$|geoid", r"code|id$", r"name", r"")
-COUNT_NAMES = (r"^(population|pop|count|total)$", r"pop|inhab|resident|people|kwh", r"count$|total")
+# From the most telling name to the least. They fit a name's words: "discount" is no count.
+ID_NAMES = (
+    r"\bid$|geoid",
+    r"\b(cod|cd|cve|c[oó]digo|fips)\b|code\b|cd$",
+    r"id$",
+    r"name|\b(nom|nombre|nome)\b",
+    r"",
+)
+COUNT_NAMES = (
+    r"^(population|pop|count|total|poblaci[oó]n|popula[cç][aã]o|personas|pessoas)$",
+    r"pop(tot|est|ul|olaz|n?\b)|\bpob(tot|lac|\b)|inhab|people|kwh"
+    r"|\b(resident(s|es|i)?|person(s|as|en|nes)|pessoas|moradores|h?abitant(s|es|i)|einwohner"
+    r"|ewz|inwoners|bev(ö|oe|o)lk(erung|ing)|befolkning|asukkaita|jinko)\b|人口|인구",
+    r"\bcount$|\btotal",
+)
+NOT_COUNTS = r"dens|\b(pct|percent|share|rate|per|km|id|cod|code|name)\b"
 # A GIS adds these, and renumbers them when a file is saved again.
 ROW_NUMBERS = r"(ogc_)?fid|objectid"
 RESOLUTIONS = (100, 250, 500, 1000, 2500, 5000, 10_000)
@@ -46,6 +60,7 @@ seed = 0
 {units}
 # parent = "district"       # a column that names a coarser level
 # missing = ["<5", -1]      # codes that stand for "not known"
+# zero = ["-"]              # signs that stand for exactly zero
 
 # Counts in a table of their own, in place of `count` above. Without `time` and `count`, every
 # header such as H6 or 2020 is a time step.
@@ -53,6 +68,7 @@ seed = 0
 # path = "counts.csv"
 # id = {id}
 # time = "hour"
+# time_kind = "hour"        # or "month", "year", "step": what numbered times count
 # count = "population"
 
 [grid]
@@ -145,7 +161,7 @@ def _id_column(features: Features) -> str:
         with suppress(InputError):
             ids = pd.Index(features.ids(column))
             is_measure = ids.str.fullmatch(r"-?\d*\.\d+").any()
-            if ids.is_unique and not is_measure and not _matching([column], COUNT_NAMES):
+            if ids.is_unique and not is_measure and not _like_counts(features, [column]):
                 unique.append(column)
     own = [column for column in unique if not re.fullmatch(ROW_NUMBERS, column, re.I)]
     if not (columns := _matching(own or unique, ID_NAMES)):
@@ -159,7 +175,7 @@ def _id_column(features: Features) -> str:
 def _count_column(features: Features, id: str) -> str | None:
     """The one column that is named like a count. A map of the wrong one would look right."""
     others = [each for each in features.columns if each != features.columns[features.position(id)]]
-    named = _matching([each for each in others if "dens" not in each.lower()], COUNT_NAMES)
+    named = _like_counts(features, others)
     if len(named) > 1:
         raise InputError(f"{features.name}: {listing(named)} may be counts. Choose with --count.")
     if not named and others:
@@ -167,9 +183,23 @@ def _count_column(features: Features, id: str) -> str | None:
     return named[0] if named else None
 
 
+def _like_counts(features: Features, columns: list[str]) -> list[str]:
+    """The columns with digits that are named most like counts. POBLACION may name a town."""
+    named = [each for each in columns if _matching([each], COUNT_NAMES)]
+    fitting = [
+        each
+        for each in named
+        if not _matching([each], (NOT_COUNTS,))
+        and features.frame.iloc[:, features.position(each)].astype(str).str.match(r"\s*\d").any()
+    ]
+    return _matching(fitting, COUNT_NAMES)
+
+
 def _matching(columns: list[str], patterns: tuple[str, ...]) -> list[str]:
     """The columns that fit the first pattern that any fits."""
-    found = ([each for each in columns if re.search(form, each, re.I)] for form in patterns)
+    # The mark keeps "pop_65" from passing for a plain "pop".
+    spelled = {each: "# " * any(map(str.isdigit, each)) + " ".join(words(each)) for each in columns}
+    found = ([each for each in columns if re.search(form, spelled[each])] for form in patterns)
     return next(filter(None, found), [])
 
 

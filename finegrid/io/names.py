@@ -23,6 +23,15 @@ def fold(name: object) -> str:
     return " ".join(re.sub("[_\ufeff\u200b]", " ", text).split())
 
 
+def words(name: str) -> list[str]:
+    """The words of a name, without its digits and marks.
+
+    >>> words("totalPop_2020 (EST)")
+    ['total', 'pop', 'est']
+    """
+    return re.findall(r"[^\W\d]+", fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
 def find(what: str, name: object, among: Sequence[object], where: str) -> int:
     """The position of a name. An exact match comes before a loose one."""
     found = [i for i, other in enumerate(among) if other == name]
@@ -32,6 +41,12 @@ def find(what: str, name: object, among: Sequence[object], where: str) -> int:
     if len(found) > 1:
         raise InputError(f"{where}: {len(found)} {what}s are named {name!r}. Rename all but one.")
     return found[0]
+
+
+def needed(columns: Sequence[str], fields: list[str], where: str) -> list[str]:
+    """The fields that some columns name, in their own order. All, if none is named."""
+    wanted = {find("column", column, fields, where) for column in columns}
+    return [fields[i] for i in sorted(wanted)] or fields
 
 
 def existing(source: FilePath) -> Path:

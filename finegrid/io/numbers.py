@@ -1,5 +1,6 @@
 """Numbers from cells of text, without ever guessing what a comma or a point means."""
 
+import json
 import logging
 from collections.abc import Callable
 from numbers import Number
@@ -44,8 +45,9 @@ def parse_numbers(
         text = pa.array(cells.mask(numeric).astype("string"), pa.large_string())
         values = _from_text(text, options, locate, plain_csv)
         values[numeric] = cells[numeric].to_numpy(np.float64)
-    declared = pd.to_numeric(pd.Series(options.missing, dtype=object), errors="coerce")
-    values[np.isin(values, declared.to_numpy(np.float64))] = np.nan
+    for codes, meaning in ((options.missing, np.nan), (options.zero, 0)):
+        declared = pd.to_numeric(pd.Series(codes, dtype=object), errors="coerce")
+        values[np.isin(values, declared.to_numpy(np.float64))] = meaning
     for position in np.flatnonzero(np.isinf(values))[:1]:
         raise _not_a_number(locate(position), str(cells.iloc[position]), 1)
     return values
@@ -68,8 +70,9 @@ def _from_text(
     raw: pa.Array, options: TableOptions, locate: Locate, plain_csv: bool
 ) -> NDArray[np.float64]:
     text = pc.utf8_trim_whitespace(raw)
-    words = [*NOT_KNOWN, *(str(word).strip().lower() for word in options.missing)]
-    text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(words, text.type)), None, text)
+    if options.zero:
+        text = _replace(text, options.zero, "0")
+    text = _replace(text, (*NOT_KNOWN, *options.missing), None)
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = pc.utf8_normalize(text, "NFKC")
         text = pc.replace_substring(pc.replace_substring(text, "−", "-"), "’", "'")
@@ -85,6 +88,11 @@ def _from_text(
     for position in np.flatnonzero(unread)[:1]:
         raise _not_a_number(locate(position), raw[position].as_py(), int(unread.sum()))
     return values
+
+
+def _replace(text: pa.Array, signs: tuple[object, ...], meaning: str | None) -> pa.Array:
+    words = pa.array([str(sign).strip().lower() for sign in signs], text.type)
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), words), pa.scalar(meaning, text.type), text)
 
 
 def _read(text: pa.Array, decimal: str) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
@@ -136,8 +144,9 @@ def _refuse_doubt(text: pa.Array, locate: Locate, plain_csv: bool) -> None:
 
 def _not_a_number(where: str, value: str, count: int) -> InputError:
     others = f" (nor are {count - 1:,} more values)" if count > 1 else ""
+    sign = json.dumps(value, ensure_ascii=False)
     marks = " Check `decimal` and `thousands` too." if set(value) & set(".,") else ""
     return InputError(
-        f"{where}: {value!r} is not a number{others}. Correct it, or, if it stands for an unknown "
-        f'value, declare that with `missing = ["{value}"]`.{marks}'
+        f"{where}: {value!r} is not a number{others}. Correct it, or declare what it stands for: "
+        f"`missing = [{sign}]` for an unknown value, or `zero = [{sign}]` for exactly zero.{marks}"
     )

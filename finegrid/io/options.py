@@ -31,6 +31,12 @@ class TableOptions(Keys):
     missing: tuple[str | int | float, ...] = Field(
         default=(), description='Values that stand for "not known", such as ["<5", -1].'
     )
+    zero: tuple[str | int | float, ...] = Field(
+        default=(), description='Signs that stand for exactly zero, such as ["-"].'
+    )
+    time_kind: Literal["hour", "day", "week", "month", "quarter", "year", "step"] | None = Field(
+        default=None, description="What times that are plain numbers count, if no name tells."
+    )
     date_format: str | None = Field(
         default=None,
         description='Spelling of dates, such as "%d/%m/%Y"; or "excel" or "unix" numbers.',
@@ -42,10 +48,15 @@ class TableOptions(Keys):
         default=None, description='Zone of local times, such as "Europe/Helsinki".'
     )
 
-    @field_validator("missing", mode="before")
+    @field_validator("missing", "zero", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return (value,) if isinstance(value, str | int | float) else value
+
+    @field_validator("time_kind", mode="before")
+    @classmethod
+    def _singular(cls, value: Any) -> Any:
+        return value.lower().removesuffix("s") if isinstance(value, str) else value
 
     @field_validator("timezone")
     @classmethod
@@ -61,6 +72,8 @@ class TableOptions(Keys):
     def _distinct_marks(self) -> Self:
         if self.decimal and self.decimal == self.thousands:
             raise ValueError("`decimal` and `thousands` must differ")
+        if both := set(map(str, self.missing)) & set(map(str, self.zero)):
+            raise ValueError(f"{min(both)!r} is in both `missing` and `zero`. Keep it in one")
         return self
 
 

@@ -12,11 +12,12 @@ from finegrid.core.arrays import Floats, Ints, Labels
 from finegrid.core.errors import InputError, listing
 from finegrid.core.limits import require_counts_within_limit
 from finegrid.core.times import STATIC, Times
-from finegrid.io.names import existing, fold
+from finegrid.io.names import existing, fold, words
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions, VectorOptions
-from finegrid.io.stamps import is_stamp, parse_stamps
+from finegrid.io.periods import ages_or_times
+from finegrid.io.stamps import distinct_stamps, is_stamp, parse_stamps
 from finegrid.io.tables import Table, TableSource, read_table
-from finegrid.io.vectors import read_features
+from finegrid.io.vectors import read_attributes
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ def read_panel(
     columns = [id, *([time] if time else []), *named_columns(count)]
     if not isinstance(source, pd.DataFrame) and existing(source).suffix.lower() in VECTOR:
         reading = VectorOptions(**options.model_dump(include=set(VectorOptions.model_fields)))
-        table: Table = read_features(source, options=reading, keep_empty=True)
+        table = read_attributes(source, reading)
     else:
         table = read_table(source, columns=columns, options=options)
     return to_panel(table, id=id, count=count, time=time)
@@ -177,8 +178,8 @@ def _long(table: Table, id: str, names: list[str], time: str) -> Panel:
     table = table.take(cells.notna().any(axis=1))
     ids = table.ids(id)
     rows, distinct = pd.factorize(ids)
-    steps, stamps = pd.factorize(table.stamps(time, within=rows), sort=True)
-    times = Times.from_labels(stamps)
+    steps, stamps = distinct_stamps(table.stamps(time, within=rows))
+    times = _times(stamps, table.name)
     require_counts_within_limit(len(distinct), len(times), table.name)
     for row in np.flatnonzero(pd.Index(rows * len(times) + steps).duplicated())[:1]:
         raise InputError(
@@ -217,14 +218,35 @@ def _wide(table: Table, id: str, ids: Labels, pattern: str) -> tuple[Times, Floa
         list(labels.values()),
         table.options,
         lambda i: f"{table.name}, header {table.columns[positions[i]]!r}",
+        header=_word_at_star(pattern),
     )
+    if not isinstance(stamps, pd.DatetimeIndex) and stamps.name is None and stamps.max() > 12:
+        raise ages_or_times(f"{table.name}, headers", stamps)
     if stamps.has_duplicates:
         raise InputError(
             f"{table.name}: several columns stand for the time {stamps[stamps.duplicated()][0]}. "
             f"Keep one column for each time.{_clock_hint(stamps)}"
         )
     values = [table.numbers(positions[i], labels=ids) for i in stamps.argsort()]
-    return Times.from_labels(stamps), np.column_stack(values)
+    return _times(stamps, table.name), np.column_stack(values)
+
+
+def _word_at_star(pattern: str) -> str:
+    """The word that may say what a star counts. In "weekday_*" and "*_month" none does."""
+    before, _, after = pattern.partition("*")
+    word = "h" if words(after)[:1] == ["h"] else "".join(words(before)[-1:])
+    return "" if word in ("day", "weekday") else word
+
+
+def _times(stamps: pd.Index, name: str) -> Times:
+    times = Times.from_labels(stamps, stamps.name or "number")
+    if stamps.name is None and times.unless_hours and len(times) > 1:
+        log.info(
+            "%s: nothing tells what the times %s to %s count, so they are plain steps. Set "
+            '`time_kind` to "hour" or "month", say, to have them reported as such.',
+            *(name, times.names[0], times.names[-1]),
+        )
+    return times
 
 
 def _clock_hint(stamps: pd.Index) -> str:

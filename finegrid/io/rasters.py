@@ -89,7 +89,9 @@ class Raster:
         if all(isinstance(label, str) for label in labels):
             years = [found[1] for label in labels if (found := PRODUCT_YEAR.match(label))]
             labels = years if len(years) == len(labels) else times_in_labels(labels)
-        return parse_stamps(labels, options, lambda i: f"{self.name}, band {i + 1}")
+        return parse_stamps(
+            labels, options, lambda i: f"{self.name}, band {i + 1}", header=str(self.labels[0])
+        )
 
     def read(
         self, bounds: Bounds | None = None, bands: Sequence[int] | None = None

@@ -54,6 +54,7 @@ def save_map(folder: Path, counts: CountMap) -> None:
         "shape": grid.shape,
         "times": counts.times.names,
         "timezone": zone and str(zone),
+        "time_kind": counts.times.kind,
         "groups": list(counts.groups),
     }
     (folder / "layout.json").write_text(json.dumps(layout, indent=2), "utf-8")
@@ -89,7 +90,7 @@ def load_map(run: Path, manifest: Manifest) -> CountMap:
             frame["id"].to_numpy(object),
             frame.geometry,
             array("unit_counts"),
-            Times.from_names(layout["times"], layout["timezone"]),
+            Times.from_names(layout["times"], layout["timezone"], layout.get("time_kind")),
             frame["parent"].to_numpy(object) if "parent" in frame else None,
             {name: array(f"unit_counts_{index}") for index, name in groups.items()},
         )

@@ -7,6 +7,7 @@ import csv
 import io
 import re
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, time
@@ -154,7 +155,7 @@ def _regular_cells(body: str, separator: str, width: int) -> list[pa.ChunkedArra
 
 def _ragged_cells(body: str, separator: str, width: int, first: int, name: str) -> list[pa.Array]:
     """Columns of a file with comment lines, short rows or trailing separators."""
-    rows = []
+    rows, lengths = [], []
     lines = (line.rstrip(" \n") + "\n" for line in io.StringIO(body))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     for row in reader:
@@ -165,7 +166,15 @@ def _ragged_cells(body: str, separator: str, width: int, first: int, name: str) 
                 f"{name}, row {first + reader.line_num - 1}: {len(row)} cells under a header of "
                 f"{width}. Put quotes around values that hold {separator!r}, or set `separator`."
             )
+        lengths.append(len(row))
         rows.append(row + [""] * (width - len(row)))
+    # A note under a table is one cell, or has words in its first.
+    short = set(lengths[:-1]) == {width} and 1 < lengths[-1] < width and " " not in rows[-1][0]
+    if short and not body.endswith("\n"):
+        raise InputError(
+            f"{name} looks damaged: it ends in the middle of row {first + reader.line_num - 1}. "
+            "Copy or download it again. If it is whole, end it with a line break."
+        )
     return [pa.array([row[i] for row in rows], pa.string()) for i in range(width)]
 
 
@@ -178,13 +187,15 @@ def _load_sheets(path: Path, sheet: str | None) -> dict[str, Rows]:
     with warnings.catch_warnings(action="ignore", category=UserWarning), path.open("rb") as file:
         try:
             pages = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-        except (BadZipFile, InvalidFileException, KeyError, SyntaxError):
-            raise InputError(f"{path.name} is not a workbook. Save it again as .xlsx.") from None
-        if sheet is not None:
-            pages = [pages[find("sheet", sheet, [page.title for page in pages], path.name)]]
-        for page in pages:
-            page.reset_dimensions()  # Some programs write a wrong size, which would cut rows off.
-            sheets[page.title] = [[_cell(value) for value in row] for row in page.values]
+            if sheet is not None:
+                pages = [pages[find("sheet", sheet, [page.title for page in pages], path.name)]]
+            for page in pages:
+                page.reset_dimensions()  # Some programs write a wrong size, which cuts rows off.
+                sheets[page.title] = [[_cell(value) for value in row] for row in page.values]
+        except (BadZipFile, InvalidFileException, KeyError, SyntaxError, zlib.error):
+            raise InputError(
+                f"{path.name} is not a workbook, or is damaged. Save it again as .xlsx."
+            ) from None
     return sheets
 
 

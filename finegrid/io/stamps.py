@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from finegrid.core.errors import InputError
 from finegrid.io.numbers import Locate
 from finegrid.io.options import TableOptions
+from finegrid.io.periods import kind_of
 
 STEP = re.compile(r"(?:h|hr|hour|t|y|year)?[ _]?(\d{1,4})(?:[.,]0+)?(?: ?h)?", re.IGNORECASE)
 CLOCK = re.compile(r"(\d{1,2})(?::00){0,2} ?(?:([ap])\.?m\.?)?", re.IGNORECASE)
@@ -24,6 +25,12 @@ EMBEDDED = re.compile(
     r"\d{4}(?:[-_./]\d\d){1,2}(?:[T _]\d\d(?::?\d\d){0,2})?(?![\da-z])|\d{8}[T_]\d{2,6}\b|\d+"
 )
 BAND_NUMBER = re.compile(r"(b|band|layer)[ _]?\d+", re.IGNORECASE)
+ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(Z|[+-]\d\d:\d\d|)")
+# CST and the like name several zones. Some versions of pandas drop them, or take the machine's.
+ZONE_NAME = re.compile(
+    r"(?<![A-Za-z])(?!UTC|GMT|[AP]M|JAN|FEB|MA[RY]|APR|JU[NL]|AUG|SEP|OCT|NOV|DEC"
+    r"|MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]{2,5}(?![A-Za-z])"
+)
 EPOCHS = {"excel": ("D", "1899-12-30"), "unix": ("s", "1970-01-01")}
 
 
@@ -54,12 +61,18 @@ def times_in_labels(labels: list[str]) -> list[str]:
 
 
 def parse_stamps(
-    values: ArrayLike, options: TableOptions, locate: Locate, within: ArrayLike | None = None
+    values: ArrayLike,
+    options: TableOptions,
+    locate: Locate,
+    within: ArrayLike | None = None,
+    *,
+    header: str = "",
 ) -> pd.Index:
-    """Numbers for hours and years, such as 6.5 for 06:30, else a DatetimeIndex.
+    """A DatetimeIndex, or numbers such as 6.5 for 06:30, named for their kind if that is known.
 
     `locate` names the cell at a position. `within` gives the unit of each row: where clocks go
-    back, a unit's two rows for one local time are taken in the order of the file.
+    back, a unit's two rows for one local time are taken in the order of the file. `header` is the
+    name that the values stand under.
     """
     codes, distinct = pd.factorize(pd.Series(values))
     if (codes < 0).any():
@@ -68,15 +81,21 @@ def parse_stamps(
     if not isinstance(distinct, pd.DatetimeIndex):
         labels = [_plain(value) for value in distinct]
         distinct = _parse(labels, options, lambda i: locate(int((codes == i).argmax())))
-    stamps = distinct.take(codes).rename(None)
-    if not isinstance(stamps, pd.DatetimeIndex):
-        return stamps
-    stamps = stamps.as_unit("us")
+        if not isinstance(distinct, pd.DatetimeIndex):
+            kind = kind_of(distinct, labels, header, options.time_kind, locate(0))
+            return distinct.take(codes).rename(kind)
+    stamps = distinct.take(codes).rename(None).as_unit("us")
     if options.timezone is None:
         return stamps
     if stamps.tz is not None:
         return stamps.tz_convert(options.timezone)
     return _localize(stamps, options.timezone, within, locate)
+
+
+def distinct_stamps(stamps: pd.Index) -> tuple[NDArray[np.intp], pd.Index]:
+    """Each stamp's position among the distinct ones, and those in order, with their kind."""
+    codes, distinct = pd.factorize(stamps, sort=True)
+    return codes, distinct.rename(stamps.name)
 
 
 def _plain(value: object) -> str:
@@ -109,7 +128,7 @@ def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index
             stamps = pd.to_datetime(labels, format=spelling, errors="coerce", utc="%z" in spelling)
         except (ValueError, re.error) as error:
             raise InputError(f"{locate(0)}: `date_format` cannot be used: {error}") from None
-    else:
+    elif (stamps := _iso_stamps(labels)) is None:
         steps = [_step(label) for label in labels]
         if None not in steps:
             return _hours_or_years(pd.Index(steps, dtype="int64"), labels, locate)
@@ -131,6 +150,15 @@ def _parse(labels: list[str], options: TableOptions, locate: Locate) -> pd.Index
             "Correct the value or the key."
         )
     return stamps
+
+
+def _iso_stamps(labels: list[str]) -> pd.DatetimeIndex | None:
+    """Times as programs write them, read at once. None if any needs a closer look."""
+    offsets = {match[1] if (match := ISO.fullmatch(label)) else None for label in labels}
+    if None in offsets or (len(offsets) > 1 and "" in offsets):
+        return None
+    stamps = pd.to_datetime(labels, format="ISO8601", errors="coerce", utc=len(offsets) > 1)
+    return None if stamps.hasnans else stamps
 
 
 def _spans_two_years(label: str) -> bool:
@@ -172,6 +200,8 @@ def _dates(labels: Sequence[str], dayfirst: bool | None, locate: Locate) -> pd.D
 
 
 def _date(label: str, dayfirst: bool) -> pd.Timestamp:
+    if ZONE_NAME.search(label):
+        raise ValueError(label)
     if match := YEAR_LAST.fullmatch(label):
         day, month, year, clock = match.groups()
         if not dayfirst:
@@ -191,9 +221,7 @@ def _date(label: str, dayfirst: bool) -> pd.Timestamp:
         raise ValueError(label)
     # Building the date first keeps pandas from swapping a month of 13 with the day.
     date = pd.Timestamp(int(year), int(month), int(day or 1))
-    clock = re.sub(r"(?:UTC|GMT) ?(?=[+-])", "", clock.strip(" T_"))
-    if re.search(r"\b(?!UTC|GMT)[A-Z]{3,}$", clock):
-        raise ValueError(label)  # CST and the like name several zones.
+    clock = re.sub(r"(?:UTC|GMT) ?(?=[+-])", "", clock.lstrip(" T_"))
     if re.fullmatch("24(:00)+", clock):
         return date + pd.Timedelta(days=1)
     return pd.Timestamp(f"{date:%Y-%m-%d} {clock}") if clock else date

@@ -104,12 +104,13 @@ class Table:
         return parse_numbers(self._cells(column), self.options, locate, plain_csv=self.plain_csv)
 
     def stamps(self, column: Column, *, within: ArrayLike | None = None) -> pd.Index:
-        """Numbers for hours and years, else dates and times.
+        """Dates and times, or numbers named for their kind: hours, months or years, say.
 
         `within` gives each row's unit, to tell apart the two hours that share a name when clocks
         go back.
         """
-        return parse_stamps(self._cells(column), self.options, self._locator(column), within)
+        cells, locate = self._cells(column), self._locator(column)
+        return parse_stamps(cells, self.options, locate, within, header=str(cells.name))
 
     def _cells(self, column: Column) -> pd.Series:
         return self.frame.iloc[:, self.position(column)]

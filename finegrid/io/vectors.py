@@ -4,23 +4,26 @@ import copy
 import json
 import logging
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
+from xml.etree.ElementTree import ParseError
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-import pyogrio
 import shapely
 from numpy.typing import ArrayLike, NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from finegrid.core.errors import InputError, listing
+from finegrid.core.projection import split_at_antimeridian
 from finegrid.io.crs import choose_crs
-from finegrid.io.names import FilePath, existing, find, fold
+from finegrid.io.names import FilePath, existing, fold, needed
+from finegrid.io.ogr import read_layer
 from finegrid.io.options import VECTOR_DEFAULTS, VectorOptions
 from finegrid.io.osm import read_osm
 from finegrid.io.tables import PARQUET, Table, is_table, numbered, read_table, to_frame
@@ -82,13 +85,16 @@ def read_features(
     table, shapes, stored_crs = _open(source, columns, options, geometry)
     for column in columns:
         table.position(column)
-    shapes = _clean(shapes, geometry, table.name)
+    none = f"{table.name} has no {geometry or 'feature'}s. Check the keys `path` and `layer`."
+    if not len(shapes):
+        raise InputError(none)
+    crs = choose_crs(options.crs, stored_crs, tuple(shapely.total_bounds(shapes)), table.name)
+    shapes = _clean(
+        split_at_antimeridian(shapes) if crs.is_geographic else shapes, geometry, table.name
+    )
     empty = shapely.is_empty(shapes)
     if empty.all():
-        raise InputError(
-            f"{table.name} has no {geometry or 'feature'}s. Check the keys `path` and `layer`."
-        )
-    crs = choose_crs(options.crs, stored_crs, tuple(shapely.total_bounds(shapes)), table.name)
+        raise InputError(none)
     features = Features(table, gpd.GeoSeries(shapes, crs=crs))
     if keep_empty or not empty.any():
         return features
@@ -98,6 +104,11 @@ def read_features(
         listing(table.frame.index[empty]),
     )
     return features.take(~empty)
+
+
+def read_attributes(path: FilePath, options: VectorOptions) -> Table:
+    """The table of a vector file, whatever its shapes and CRS are."""
+    return _open(path, (), options, None)[0]
 
 
 def _open(
@@ -120,7 +131,8 @@ def _open(
             return _from_parquet(path, columns, options)
         if is_table(path):
             return _from_coordinates(path, columns, options)
-        return _from_gdal(path, columns, options)
+        cells, shapes, crs = read_layer(path, columns, options)
+        return Table(to_frame(cells), path.name, options), shapes, crs
     except (UnicodeError, LookupError):
         raise InputError(
             f"{path.name}: its text is not {options.encoding or 'UTF-8'}. Set `encoding`, for "
@@ -131,11 +143,14 @@ def _open(
         DataLayerError,
         pa.ArrowException,
         zipfile.BadZipFile,
+        zlib.error,
+        ParseError,
+        shapely.errors.GEOSException,
         OSError,
     ) as error:
         raise InputError(
-            f"{path.name} cannot be read as vector data: {error} Check that it is whole, and "
-            "that a Shapefile has its .shx and .dbf files beside it."
+            f"{path.name} is damaged, or is not vector data: {str(error).rstrip('.')}. Copy or "
+            "download it again. A Shapefile needs its .shx and .dbf files beside it."
         ) from None
 
 
@@ -175,72 +190,10 @@ def _from_parquet(
     if b"geo" not in (schema.metadata or {}):
         return _from_coordinates(path, columns, options)
     shape = json.loads(schema.metadata[b"geo"])["primary_column"]
-    names = _needed(columns, [name for name in schema.names if name != shape], path.name)
+    names = needed(columns, [name for name in schema.names if name != shape], path.name)
     geometry = gpd.read_parquet(path, columns=[shape]).geometry
     cells = to_frame(pq.read_table(path, columns=names))
     return Table(cells, path.name, options), geometry.to_numpy(), geometry.crs
-
-
-def _from_gdal(
-    path: Path, columns: Sequence[str], options: VectorOptions
-) -> tuple[Table, Shapes, Any]:
-    address, layer = _layer(path, options.layer)
-    info = pyogrio.read_info(address, layer=layer, encoding=options.encoding)
-    # A GeoPackage keeps its primary key, often the id that users mean, apart from its fields.
-    key = info["fid_column"] if info["fid_column"] not in info["fields"] else ""
-    names = _needed(columns, [*info["fields"], *filter(None, [key])], path.name)
-    meta, cells = pyogrio.read_arrow(
-        address, layer=layer, columns=names, encoding=options.encoding, return_fids=key in names
-    )
-    shape = meta["geometry_name"] or "wkb_geometry"
-    shapes = shapely.from_wkb(_straight(cells[shape], address, layer), on_invalid="fix")
-    cells = cells.select(names)
-    try:
-        cells.validate(full=True)
-    except pa.ArrowInvalid as error:
-        raise UnicodeError from error
-    return Table(to_frame(cells), path.name, options), shapes, meta["crs"]
-
-
-def _straight(wkb: pa.ChunkedArray, address: str, layer: str) -> Shapes:
-    """Geometries as WKB. Arcs, which the fast reader passes on, are made into segments."""
-    shapes = wkb.to_numpy()
-    kinds = {int.from_bytes(code, "little") for code in {shape[1:3] for shape in shapes if shape}}
-    if any(kind % 1000 > shapely.GeometryType.GEOMETRYCOLLECTION for kind in kinds):
-        return pyogrio.raw.read(address, layer=layer, columns=[])[2]
-    return shapes
-
-
-def _needed(columns: Sequence[str], fields: list[str], name: str) -> list[str]:
-    wanted = {find("column", column, fields, name) for column in columns}
-    return [fields[i] for i in sorted(wanted)] or fields
-
-
-def _layer(path: Path, wanted: str | None) -> tuple[str, str]:
-    """The address that GDAL opens and the layer in it. Archives may hold folders."""
-    addresses = [str(path)]
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            members = [name for name in archive.namelist() if "__MACOSX" not in name]
-        kinds = (".shp", ".gpkg", ".geojson", ".fgb")
-        inside = [f"/vsizip/{path}/{name}" for name in members if name.lower().endswith(kinds)]
-        addresses = inside or addresses
-    layers = [
-        (address, name)
-        for address in addresses
-        for name, shape in pyogrio.list_layers(address)
-        if shape is not None
-    ]
-    names = [name for _, name in layers]
-    if not layers:
-        raise InputError(f"{path.name} has no layer with geometry. Check the key `path`.")
-    if wanted is not None:
-        return layers[find("layer", wanted, names, path.name)]
-    if len(layers) > 1:
-        raise InputError(
-            f"{path.name} has the layers {listing(names)}. Set `layer` to one of them."
-        )
-    return layers[0]
 
 
 def _clean(shapes: Shapes, wanted: Shape | None, name: str) -> Shapes:

@@ -153,6 +153,19 @@ def test_init_never_chooses_between_two_counts(tmp_path):
     assert load_study(path).region().times.labels == (2010, 2020)
 
 
+@pytest.mark.parametrize(
+    "count", ["POBLACION", "PERSONAS", "POBTOT", "Einwohner", "totalPop", "人口"]
+)
+def test_init_goes_by_whole_words(tmp_path, count):
+    units = town()[0].rename(columns={"id": "COD_POBLACION", "people": count})
+    units.insert(0, "MADRID", range(12))
+    units.assign(discount=1, poplars=2, presidents=3, population="Soria").to_file(
+        tmp_path / "u.gpkg"
+    )
+    study = load_study(init_study(tmp_path / "u.gpkg", tmp_path / "study.toml"))
+    assert (study.units.id, study.units.count) == ("COD_POBLACION", count)
+
+
 def test_init_prefers_any_unique_column_to_row_numbers(tmp_path):
     units = town()[0].rename(columns={"id": "ward"}).assign(OBJECTID=range(1, 13))
     units.to_file(tmp_path / "units.gpkg")

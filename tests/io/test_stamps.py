@@ -63,6 +63,9 @@ def test_day_and_month_are_never_guessed():
         (["5", "6", "06:30"], {}, "row 3.*'06:30'"),
         (["H0", "H1", "2020"], {}, "row 3.*'2020' is a year, but 'H0' is an hour"),
         (["2024-01-02 06:00 CST"], {}, "CST"),
+        (["2024-01-02 06:00 EET"], {}, "EET"),
+        (["Tue Jan 2 06:00:00 CST 2024"], {}, "CST"),
+        (["2024-02-30T06:00"], {}, "'2024-02-30T06:00'"),
         (["2024-01-02", None], {}, "row 2.*blank"),
         (["2024-01-02"], {"date_format": "%d.%m.%Y"}, "does not fit"),
         (["2024-01-02 06:00Z", "2024-01-02 07:00"], {}, "no UTC offset"),
@@ -76,6 +79,7 @@ def test_doubtful_times_are_refused(cells, options, message):
 
 def test_offsets_keep_the_local_hour_or_follow_the_zone():
     assert stamps(["2024-01-02T06:00+05:30"]).hour.tolist() == [6]
+    assert stamps(["2024-01-02 06:00 GMT"])[0] == pd.Timestamp("2024-01-02 06:00Z")
     change = ["2024-10-27T03:00+03:00", "2024-10-27T03:00+02:00"]
     assert stamps(change).equals(pd.date_range("2024-10-27", periods=2, freq="h", tz="UTC"))
     assert stamps(change, timezone="Europe/Helsinki").hour.tolist() == [3, 3]

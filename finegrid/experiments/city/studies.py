@@ -25,7 +25,11 @@ _LANDSCAPE: Tables = {
         "classes": {name: [code] for name, code in COVER_CODES.items()},
     },
 }
-_ACTIVITY: dict[str, Any] = {"kind": "activity", "path": "covariates/activity.tif"}
+_ACTIVITY: dict[str, Any] = {
+    "kind": "activity",
+    "path": "covariates/activity.tif",
+    "time_kind": "hour",
+}
 _ROADS = {
     "kind": "roads",
     "set": "morphology",
@@ -64,7 +68,13 @@ def write_city_studies(out: Path, plan: str, hours: tuple[int, ...]) -> None:
 
     counted: Tables = {
         "units": {key: value for key, value in CENSUS["units"].items() if key != "count"},
-        "counts": {"path": "counts.csv", "id": "unit_id", "time": "time", "count": "population"},
+        "counts": {
+            "path": "counts.csv",
+            "id": "unit_id",
+            "time": "time",
+            "time_kind": "hour",
+            "count": "population",
+        },
         "grid": CENSUS["grid"],
     }
     write_study(out / "study_counts.toml", f"{name}, counted by hour", counted, _PAPER_COVARIATES)
