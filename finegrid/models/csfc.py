@@ -52,7 +52,7 @@ class CSFC(Corrected):
         theta: float = 0.5,
         gamma: float = 3.0,
         hours: Sequence[float] | None = None,
-        filter_width: float = 600.0,
+        filter_width: float | None = None,
         filter_units: Sequence[str] | None = None,
         seed: int = 0,
     ) -> None:

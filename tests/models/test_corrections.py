@@ -8,13 +8,16 @@ from scipy import stats
 
 from finegrid.core.allocation import allocate
 from finegrid.core.errors import InputError, NotApplicable
+from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
+from finegrid.core.region import Region
 from finegrid.core.times import Times
 from finegrid.models.area import Area
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.corrections import Corrected, smoothing
 from finegrid.models.linear import Linear
 from finegrid.models.proportional import Proportional
+from finegrid.models.pycnophylactic import Pycnophylactic
 from tests.builders import box, region_of
 
 WEIGHT, MASK = Layer("weight"), Layer("water", "share", role="mask")
@@ -82,6 +85,17 @@ def test_equation_5_spreads_a_cell_as_the_template():
     line = np.exp(-0.5 * (np.arange(-3, 4) * 100 / 150) ** 2)
     assert_shares(corrected({WEIGHT: weight}, ["filter"]), np.pad(np.outer(line, line), 3))
     assert_shares(corrected({WEIGHT: weight}, ["filter"], filter_width=290), weight)
+
+
+@pytest.mark.parametrize(("cell", "width"), [(25, 150), (100, 600), (200, 600)])
+def test_the_default_filter_narrows_with_fine_cells(cell, width):
+    town = toy_region(side=12).units
+    region = Region.build(town, Grid.covering(town.geometry, cell))
+    default, given = (
+        Corrected(Pycnophylactic(), ["filter"], filter_width=each).fit(region)
+        for each in (None, width)
+    )
+    np.testing.assert_array_equal(default.predict(region.cells()), given.predict(region.cells()))
 
 
 def test_the_filter_neither_fills_water_nor_thins_the_shore():

@@ -98,7 +98,7 @@ class Plan:
 
     def steps(self, resolution: float) -> dict[str, list[str]]:
         """The corrections added in turn, by the name of each stage."""
-        wide = self.method.filter_width >= 3 * resolution
+        wide = self.method.template_width(resolution) >= 3 * resolution
         added = [*self.ancillary, *["filter"] * wide]
         return {" + ".join([GRADES, *added[:at]]): added[:at] for at in range(len(added) + 1)}
 

@@ -27,6 +27,8 @@ from finegrid.models.wrapper import Wrapper
 
 log = logging.getLogger(__name__)
 CORRECTIONS = ("buildings", "activity", "filter")
+# The paper's 600 m suit its cells of 100 m, and would blur away all detail in finer ones.
+FILTER_METRES, FILTER_CELLS = 600.0, 6
 
 
 def with_role(region: Region, *roles: str) -> tuple[Layer, ...]:
@@ -53,7 +55,7 @@ class Corrected(Wrapper):
         Rank cells by their activity from a first hour through a last one, which may cross
         midnight. By default each time step has its own activity.
     filter_width
-        The full width of the Gaussian template, in metres.
+        The full width of the Gaussian template, in metres. By default 600, or six cells if less.
     filter_units
         Filter only in the units of these ids.
     """
@@ -66,7 +68,7 @@ class Corrected(Wrapper):
         theta: float = 0.5,
         gamma: float = 3.0,
         hours: Sequence[float] | None = None,
-        filter_width: float = 600.0,
+        filter_width: float | None = None,
         filter_units: Sequence[str] | None = None,
     ) -> None:
         self.model = model
@@ -125,9 +127,14 @@ class Corrected(Wrapper):
             reasons["buildings"] = "no covariate is of the kind buildings"
         if not with_role(region, "activity"):
             reasons["activity"] = "no covariate is of the kind activity"
-        if self.filter_width < 3 * min(region.grid.cell_size) * (1 - 1e-6):
-            reasons["filter"] = f"{self.filter_width:g} m is under three cells"
+        cell = min(region.grid.cell_size)
+        if (width := self.template_width(cell)) < 3 * cell * (1 - 1e-6):
+            reasons["filter"] = f"{width:g} m is under three cells"
         return reasons
+
+    def template_width(self, cell: float) -> float:
+        """The filter's width in metres, on cells of this side."""
+        return self.filter_width or min(FILTER_METRES, FILTER_CELLS * cell)
 
     def _learn(self, name: str, weights: Weights, region: Region) -> Weights:
         sites = self.sites(region)
@@ -148,10 +155,11 @@ class Corrected(Wrapper):
                     "Set `hours` on that covariate."
                 )
             return RankTransposition.learn(weights, region, sites, activity, window)
-        if self.filter_width / 2 >= (HALO + 1) * min(region.grid.cell_size):
+        cell = min(region.grid.cell_size)
+        if (width := self.template_width(cell)) / 2 >= (HALO + 1) * cell:
             log.warning("The filter is cut off %d cells from its centre.", HALO)
         chosen = None if self.filter_units is None else tuple(map(str, self.filter_units))
-        return GaussianFilter(weights, self.filter_width, chosen)
+        return GaussianFilter(weights, width, chosen)
 
     def check_parameters(self) -> None:
         super().check_parameters()
@@ -162,6 +170,8 @@ class Corrected(Wrapper):
             require_choice("correction", name, CORRECTIONS)
         for name in ("theta", "gamma", "filter_width"):
             value = getattr(self, name)
+            if name == "filter_width" and value is None:
+                continue
             if not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise InputError(f"{name} must be a positive number, not {value!r}.")
         if self.hours is not None and not (
