@@ -4,10 +4,15 @@ BIN = $(VENV)/bin
 # PyMC 6 and ArviZ 1.x need Python 3.12 or later.
 LATEST ?= python3.12
 LATEST_TESTS = tests/test_demo.py tests/models/bayes tests/report/test_posterior.py
+# Between them, these use every dependency.
+LOWEST_TESTS = tests/test_demo.py tests/test_inputs.py tests/test_study_files.py tests/io \
+	tests/covariates tests/core/test_cluster.py tests/core/test_grid.py \
+	tests/evaluation/test_residuals.py tests/models/test_gwr.py tests/models/test_wrappers.py \
+	tests/models/bayes/test_nuts.py tests/models/bayes/test_results.py
 # Tests run on every core already, so each gets one thread.
 PYTEST = OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
-.PHONY: demo test test-slow test-imagery test-latest lint docs bench
+.PHONY: demo test test-slow test-imagery test-latest test-lowest lint docs bench
 
 demo: $(VENV)/installed
 	$(BIN)/finegrid demo
@@ -29,6 +34,18 @@ test-latest: $(VENV)/installed-dev
 	$(VENV)/bin/uv pip install --quiet --python .venv-latest .venv-latest/dist/*.whl \
 		"pymc>=6" "arviz>=1" hypothesis pytest pytest-xdist
 	$(PYTEST) $(LATEST_TESTS)
+
+# The wheel's requirements are not direct ones to uv, so they are taken from pyproject.toml. Old
+# libraries use what their own, newer dependencies deprecate.
+test-lowest: BIN = .venv-lowest/bin
+test-lowest: $(VENV)/installed-dev
+	$(VENV)/bin/uv venv --quiet --clear --python 3.11 .venv-lowest
+	$(VENV)/bin/uv build --quiet --wheel --python .venv-lowest --out-dir .venv-lowest/dist
+	$(VENV)/bin/uv pip compile --quiet --python .venv-lowest --resolution lowest-direct \
+		pyproject.toml --output-file .venv-lowest/lowest.txt
+	$(VENV)/bin/uv pip install --quiet --python .venv-lowest .venv-lowest/dist/*.whl \
+		--constraints .venv-lowest/lowest.txt exactextract hypothesis pytest pytest-xdist scikit-image
+	$(PYTEST) -W ignore::DeprecationWarning -m "lowest or not (slow or imagery)" $(LOWEST_TESTS)
 
 docs: $(VENV)/installed-dev
 	$(BIN)/mkdocs build --strict

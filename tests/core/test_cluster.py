@@ -51,6 +51,7 @@ def dask(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.lowest
 def test_a_shared_object_is_sent_once_and_other_tasks_stay_here(dask):
     client, workers = dask
     sent = []
@@ -75,6 +76,7 @@ def test_a_shared_object_is_sent_once_and_other_tasks_stay_here(dask):
 
 
 @pytest.mark.slow
+@pytest.mark.lowest
 def test_bad_input_on_a_worker_is_bad_input_here(dask):
     def refuse(item):
         raise InputError(f"Item {item} is wrong.")

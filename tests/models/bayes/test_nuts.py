@@ -40,6 +40,7 @@ def test_nuts_agrees_with_the_fast_engine(town):
     assert np.abs(ours - theirs).sum() < 0.15 * theirs.sum()
 
 
+@pytest.mark.lowest
 def test_both_engines_have_the_same_posterior_density_for_summed_cells(town):
     """Up to a constant, as a function of the coefficients."""
     town = town.with_counts(np.nan_to_num(town.counts, nan=20))

@@ -49,6 +49,7 @@ def test_predictive_checks_notice_a_count_that_the_model_cannot_make():
 
 
 @pytest.mark.slow
+@pytest.mark.lowest
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 def test_arviz_summarises_it_and_its_loo_matches_the_closed_form(model):
     assert model.posterior()["posterior"]["range"].shape == (1, 500)
