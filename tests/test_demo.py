@@ -18,7 +18,9 @@ def test_the_demo_runs_a_whole_study_and_no_library_warns(tmp_path):
     command = Path(sysconfig.get_path("scripts")) / "finegrid"
     done = subprocess.run([command, "demo"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert [line for line in done.stderr.strip().splitlines() if not line.startswith("Note: ")] == []
+    assert [
+        line for line in done.stderr.strip().splitlines() if not line.startswith("Note: ")
+    ] == []
 
     folder = tmp_path / "finegrid-demo"
     scores = pd.read_csv(folder / "scores.csv")

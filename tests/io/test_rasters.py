@@ -190,7 +190,7 @@ def test_every_format_gives_the_same_raster(tmp_path, kind):
         source = files if kind == "list" else tmp_path / "v2_*.tif"
     raster = pickle.loads(pickle.dumps(open_raster(source)))
     assert raster.grid == grid(100, (3, 4))
-    assert raster.stamps().equals(MONTHS)
+    assert list(raster.stamps()) == list(MONTHS)
     with ThreadPoolExecutor(2) as pool:
         bands = list(pool.map(lambda band: raster.read(bands=[band])[0][0], [0, 1] * 4))
     assert_array_equal(bands, [*VALUES] * 4)

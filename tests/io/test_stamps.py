@@ -38,7 +38,7 @@ def test_hours(cells):
     ],
 )
 def test_spellings_of_dates(cells, options):
-    assert stamps(cells, **options).equals(pd.DatetimeIndex(["2024-01-02", "2024-01-15"]))
+    assert list(stamps(cells, **options)) == list(pd.DatetimeIndex(["2024-01-02", "2024-01-15"]))
 
 
 def test_times_of_day_may_have_minutes():
@@ -81,5 +81,5 @@ def test_offsets_keep_the_local_hour_or_follow_the_zone():
     assert stamps(["2024-01-02T06:00+05:30"]).hour.tolist() == [6]
     assert stamps(["2024-01-02 06:00 GMT"])[0] == pd.Timestamp("2024-01-02 06:00Z")
     change = ["2024-10-27T03:00+03:00", "2024-10-27T03:00+02:00"]
-    assert stamps(change).equals(pd.date_range("2024-10-27", periods=2, freq="h", tz="UTC"))
+    assert list(stamps(change).astype(str)) == [f"2024-10-27 0{hour}:00:00+00:00" for hour in "01"]
     assert stamps(change, timezone="Europe/Helsinki").hour.tolist() == [3, 3]

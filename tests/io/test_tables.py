@@ -98,7 +98,7 @@ def test_a_workbook_keeps_its_own_numbers_dates_and_errors(tmp_path):
     rows = [["t", "a", "b"], [datetime(2024, 2, 1), 1.234, 1], ["2024-02-02", 5, "#DIV/0!"]]
     table = read_table(workbook(tmp_path / "book.xlsx", data=rows))
     assert table.numbers("a").tolist() == [1.234, 5]
-    assert table.stamps("t").equals(pd.DatetimeIndex(["2024-02-01", "2024-02-02"]))
+    assert list(table.stamps("t")) == list(pd.DatetimeIndex(["2024-02-01", "2024-02-02"]))
     with pytest.raises(InputError, match=r"row 3, column 'b': '#DIV/0!'"):
         table.numbers("b")
 
