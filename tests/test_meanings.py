@@ -83,11 +83,13 @@ def test_months_stay_months_in_the_report_and_the_run_folder(tmp_path):
 
 
 def test_a_folder_that_names_no_kind_holds_hours(tmp_path):
-    save_map(tmp_path / "map", fg.make_map(study_of(UNITS, counts=long("t", [6, 7])), "area").map)
-    layout = json.loads((tmp_path / "map" / "layout.json").read_text())
+    save_map(
+        tmp_path / "pieces", fg.make_map(study_of(UNITS, counts=long("t", [6, 7])), "area").map
+    )
+    layout = json.loads((tmp_path / "pieces" / "layout.json").read_text())
     assert layout.pop("time_kind") == "number"
-    (tmp_path / "map" / "layout.json").write_text(json.dumps(layout))
-    assert load_map(tmp_path / "map").times.kind == "hour"
+    (tmp_path / "pieces" / "layout.json").write_text(json.dumps(layout))
+    assert load_map(tmp_path, {}).times.kind == "hour"
 
 
 @pytest.mark.parametrize(
@@ -112,6 +114,17 @@ def test_activity_meets_months_by_month_and_never_by_hour():
     assert_allclose(region.area @ region.column(region.layers[0]), [2, 6])
     with pytest.raises(InputError, match="in hours, but the counts have theirs in months"):
         study_of(UNITS, counts=long("month", [1, 2]), covariates=points("hour", [1, 2], 1)).region()
+
+
+def test_activity_in_utc_needs_the_zone_of_the_hours():
+    def seen(**keys):
+        phones = points("t", ["2024-01-02T04:00Z", "2024-01-02T06:00Z"], [4, 6], **keys)
+        region = study_of(UNITS, counts=long("hour", [6]), covariates=phones).region()
+        return (region.area @ region.column(region.layers[0])).item()
+
+    with pytest.raises(InputError, match="in UTC") as error:
+        seen()
+    assert [seen(**keys) for keys in offered(error)] == pytest.approx([4, 6])
 
 
 def test_a_census_adjusted_by_months_has_months():

@@ -72,13 +72,14 @@ class Timing(BaseModel):
         """The steps that some stamps fall into, within a window of hours."""
         stamps = stamps.unique()
         if hours:
+            self._require_local(stamps, name)
             stamps = stamps[_within(stamps, hours, name)]
         if isinstance(stamps, pd.DatetimeIndex) and self.step == HOUR_OF_DAY:
             stamps = stamps.hour.rename("hour")
         own = "day" if _hours(stamps) is None else "hour"
         # A window of hours, or a step in minutes, says that plain numbers are hours.
         by_clock = _hours(stamps) is not None and (hours or _minutes(self.step or ""))
-        kind = "hour" if by_clock else stamps.name or "number"
+        kind: Any = "hour" if by_clock else stamps.name or "number"
         return Times.from_labels(_floor(stamps, self.step or own).unique(), kind)
 
     def rebinning(
@@ -94,10 +95,11 @@ class Timing(BaseModel):
                 "`timezone` if the clocks went back then."
             )
         static = site.times.kind == "static" or self.hours is not None
-        if str(getattr(stamps, "tz", "")) == "UTC" and not self.timezone:
-            local = getattr(site.times.index, "tz", None)
-            if self.hours or not (static or local):
-                site.warn(f"{name} has its times in UTC. Set `timezone` if the study's are local.")
+        zoned = getattr(site.times.index, "tz", None)
+        if self.hours or (site.times.hours is not None and not zoned):
+            self._require_local(stamps, name)
+        elif not (static or zoned) and self._in_utc(stamps):
+            site.warn(f"{name} has its times in UTC. Set `timezone` if the study's days are local.")
         if static:
             step, chosen = self._window(stamps, name)
         else:
@@ -112,6 +114,16 @@ class Timing(BaseModel):
             starts = np.cumsum([0, *map(len, chosen)])
         matrix = sparse.csr_array((values, columns, starts), shape=(len(starts) - 1, len(stamps)))
         return Rebinning(matrix, timed=not static)
+
+    def _in_utc(self, stamps: pd.Index) -> bool:
+        return str(getattr(stamps, "tz", "")) == "UTC" and not self.timezone
+
+    def _require_local(self, stamps: pd.Index, name: str) -> None:
+        if self._in_utc(stamps):
+            raise InputError(
+                f"{name} has its times in UTC, and the study's hours may be local. Name their "
+                'zone, as in `timezone = "Europe/Helsinki"`, or set `timezone = "UTC"`.'
+            )
 
     def _window(self, stamps: pd.Index, name: str) -> tuple[str, list[Ints]]:
         """The stamps of each hour of the day, so that hours weigh the same whatever is missing."""

@@ -109,7 +109,7 @@ def _nodes_first(path: Path, folder: Path) -> Path:
     for _, element in ElementTree.iterparse(path):
         if element.tag in kinds:
             # An element may come again without its tags.
-            known, id_ = elements[element.tag], element.get("id")
+            known, id_ = elements[element.tag], element.get("id", "")
             known[id_] = max(known.get(id_, b""), ElementTree.tostring(element), key=len)
             element.clear()
     body = b"".join(each for kind in kinds for each in elements[kind].values())

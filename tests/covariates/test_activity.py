@@ -66,13 +66,6 @@ def test_clock_changes(day, hours):
     assert first_cell(pings(stamps), thirds, step="8h", **keys) == [2 * hours - 32, 16, 16]
 
 
-def test_utc_stamps_for_local_hours_are_pointed_out(caplog):
-    records = pings(["2024-05-06T06:10Z", "2024-05-06T09:10Z", "2024-05-06T09:11Z"])
-    assert first_cell(records, Times((9,)), time="t") == [2]
-    assert "Set `timezone`" in caplog.text
-    assert first_cell(records, Times((9,)), time="t", timezone="Europe/Helsinki") == [1]
-
-
 def test_a_raster_stack_on_other_steps(tmp_path):
     values = np.ones((4, 16, 20)) * np.array([1, 2, 3, 4])[:, None, None]
     path = tif(tmp_path / "phones.tif", values, pixel=50, labels=["H7", "H6", "H9", "H8"])
