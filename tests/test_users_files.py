@@ -185,7 +185,7 @@ def test_an_edited_file_that_is_no_longer_an_output_outlives_overwriting(tmp_pat
     write(tmp_path, {"a": "2"}, overwrite=True)
     assert texts(tmp_path) == {"a": "2", "b": "1mine"}
     assert not (tmp_path / "sub").exists()
-    assert "'b' is of the earlier run" in caplog.text
+    assert "edited them: 'b'." in caplog.text
     with pytest.raises(InputError, match="b is not on record"):
         write(tmp_path, {"a": "3", "b": "3"})
 

@@ -126,7 +126,7 @@ def _swap(stage: Path, out: Path, new: Checksums, overwrite: bool) -> None:
     (out / UNFINISHED).replace(out / MANIFEST)
     left = {*(recorded or earlier.get("files") or ())} - {*new}
     if kept := sorted(name for name in left if (out / name).is_file()):
-        log.warning("%s is of the earlier run, and stays since it may be edited.", listing(kept))
+        log.warning("Kept from the earlier run, in case you edited them: %s.", listing(kept))
 
 
 def _chunks(out: Path, new: Checksums) -> list[str]:
