@@ -102,7 +102,7 @@ def test_unconstrained_draws_give_a_unit_a_width():
 
 def test_scores_match_a_sum_by_hand():
     [whole, *classes] = finegrid.score(static(), THIRDS, "n").itertuples()
-    assert whole[5:] == pytest.approx((20 / 180, 0.75, np.sqrt(200 / 3), 20 / 3))
+    assert whole[5:] == pytest.approx((20 / 180, 0.75, np.sqrt(200 / 3), 20 / 3, 20 / 180))
     assert sum(each.zones for each in classes) == 3
     assert finegrid.score(static(), THIRDS[:2], "n")["misplaced"][0] == pytest.approx(50 / 80)
     unknown = THIRDS.assign(n=[10, 30, np.nan])
@@ -182,7 +182,7 @@ def test_bad_input_is_refused_with_a_remedy(folder, call, message):
 def test_a_folder_that_lost_its_draws_says_so(tmp_path):
     run = static(draws=20).save(tmp_path / "run")
     (run / "pieces" / "draws.json").write_text("{}")
-    with pytest.raises(InputError, match="no whole record of its draws"):
+    with pytest.raises(InputError, match=r"draws\.json.*damaged"):
         finegrid.load_run(run)
 
 
