@@ -1,4 +1,4 @@
-"""Studies with finer counts to score a map against: five real ones, and simulated cities."""
+"""Studies with finer counts to score a map against: real ones, and simulated cities."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -47,6 +47,14 @@ class Case:
 
 @cache
 def case(name: str) -> Case:
+    if (folder := data_folder() / "cities" / name).is_dir():
+        zones = gpd.read_parquet(folder / "truth/truth.parquet")
+        truth = zones[["population"]]
+        if (hourly := folder / "truth/hourly.parquet").exists():
+            table = pd.read_parquet(hourly)
+            truth = table.pivot(index="zone_id", columns="hour", values="population")
+            truth = truth.loc[zones["zone_id"]]
+        return Case(load_study(folder / "study.toml"), zones.geometry, truth.to_numpy(float))
     city, _, variant = name.partition("_")
     folder = data_folder() / city
     study = load_study(folder / (f"study_{variant}.toml" if variant else "study.toml"))

@@ -10,6 +10,7 @@ import numpy as np
 from finegrid.core.arrays import Floats, Ints, Labels, sum_by
 from finegrid.core.cells import Cells
 from finegrid.core.errors import listing
+from finegrid.core.gaps import fill_gaps
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import Overlap
 from finegrid.core.region import Region
@@ -24,21 +25,31 @@ def allocate(
 ) -> CountMap:
     """Share each count among its unit's pieces in proportion to density x area.
 
-    A unit whose weights are all zero is shared by area. One with no count keeps the model's
-    prediction. With `allocate_from="parent"`, only the totals of the parents are kept.
+    A unit whose weights are all zero is shared by area. A missing count follows the unit's other
+    time steps, and a unit with none keeps the model's prediction. With `allocate_from="parent"`,
+    only the totals of the parents are kept.
     """
     overlap, counts = predict_pieces(region, density)
-    units = region.units
+    units, predicted = region.units, counts.sum(axis=0)
     if allocate_from == "parent":
         ids, group = np.unique(units.parents(), return_inverse=True)
     else:
         ids, group = units.ids, np.arange(len(units))
     _hold_to_totals(counts, overlap, units.counts, group, ids)
-    if (unknown := np.isnan(units.counts).any(axis=1)).any():
+    gaps = np.isnan(units.counts)
+    if (gappy := gaps.any(axis=1) & units.observed).any():
+        # Under a parent's total, a unit's own counts are not what the map gives it.
+        mapped = np.where(gaps, np.nan, overlap.totals(counts))
+        filled = np.where(gaps, fill_gaps(mapped, units.times.positions, predicted), np.nan)
+        _hold_to_totals(counts, overlap, filled, np.arange(len(units)), units.ids)
         log.warning(
-            "Units %s lack a count at some time step, and there the map is the model's "
-            "prediction, held to no total.",
-            listing(units.ids[unknown]),
+            "Units %s lack a count at some time steps. It is interpolated from their others.",
+            listing(units.ids[gappy]),
+        )
+    if not units.observed.all():
+        log.warning(
+            "Units %s have no count. There the map is the model's prediction, held to no total.",
+            listing(units.ids[~units.observed]),
         )
     return CountMap(units, overlap, counts)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from finegrid.core.arrays import Bools, Floats, Ints, ratio
 from finegrid.core.errors import InputError
+from finegrid.core.gaps import between, common_course
 from finegrid.core.maps import CountMap
 from finegrid.core.residuals import Errors
 from finegrid.core.scatter import (
@@ -33,7 +34,8 @@ class Draws:
     """`size` maps that scatter around `map`, each with the totals that are `kept`.
 
     `surfaces` holds a few posterior draws as (pieces, surfaces) factors on the map, if the model
-    has a posterior. Draw `k` lies on surface `k` modulo their number, in every unit.
+    has a posterior. Draw `k` lies on surface `k` modulo their number, in every unit. Where
+    the map `interpolates` a unit's missing counts, they vary as units do from step to step.
     """
 
     map: CountMap
@@ -42,6 +44,7 @@ class Draws:
     seed: int = 0
     kept: Kept = "unit"
     surfaces: Floats | None = None
+    interpolates: bool = True
 
     def __post_init__(self) -> None:
         require_draws(self.size)
@@ -77,7 +80,7 @@ class Draws:
         if self.fixed[unit]:
             return mean
         held = self._counted[unit, :, None] & (self.kept != "none")
-        loose = self._loose(unit, 1.0)
+        loose = self._in_gaps(unit) if held.any() and self.interpolates else self._loose(unit, 1.0)
         if self.kept != "parent":
             return np.where(held, mean, loose)
         family = self._families[self.map.units.parents()[unit]]
@@ -126,12 +129,25 @@ class Draws:
         logs -= (1 - errors.lasting) * errors.spread**2 / 2
         return self.means[unit, :, None] * np.exp(logs.clip(-LOG_LIMIT, LOG_LIMIT))
 
+    def _in_gaps(self, unit: int) -> Floats:
+        """A unit's total between steps at which it is known."""
+        errors, positions = self._departures, self.map.times.positions
+        logs = errors.spread * errors.paths(positions, (self.size,), self.stream(unit, TOTALS))
+        factors = np.exp(logs - between(logs, self._counted[unit], positions))
+        return self.means[unit, :, None] * factors / factors.mean(axis=1, keepdims=True)
+
     def _span(self, unit: int) -> slice:
         return slice(*self.map.overlap.starts[unit : unit + 2])
 
     @cached_property
     def _counted(self) -> Bools:
         return np.isfinite(self.map.units.counts)
+
+    @cached_property
+    def _departures(self) -> Errors:
+        """How units depart from their common course, which is what interpolation can miss."""
+        counts = self.map.units.counts
+        return Errors.from_held_out(counts, common_course(counts))
 
     @cached_property
     def _whole_numbers(self) -> bool:

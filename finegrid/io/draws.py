@@ -22,6 +22,7 @@ def save_draws(folder: Path, draws: Draws) -> None:
         "kept": draws.kept,
         "errors": asdict(draws.errors),
         "surfaces": draws.surfaces is not None,
+        "interpolates": draws.interpolates,
     }
     (folder / "draws.json").write_text(json.dumps(record, indent=2), "utf-8")
     if draws.surfaces is not None:
@@ -40,7 +41,8 @@ def load_draws(folder: Path, counts: CountMap) -> Draws:
         require_choice("kept", record["kept"], get_args(Kept))
         errors = Errors(**{name: float(value) for name, value in record["errors"].items()})
         size, seed = int(record["size"]), int(record["seed"])
-        return Draws(counts, errors, size, seed, record["kept"], surfaces)
+        interpolates = bool(record.get("interpolates"))
+        return Draws(counts, errors, size, seed, record["kept"], surfaces, interpolates)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, EOFError) as error:
         raise InputError(
             f"{folder} holds no whole record of its draws ({error}). If it is damaged, copy it "

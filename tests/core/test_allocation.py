@@ -44,7 +44,7 @@ def test_a_unit_without_weight_is_spread_evenly_and_named(caplog):
 
 def test_a_unit_without_a_count_is_predicted_and_named(caplog):
     np.testing.assert_allclose(by_area(region_of(HALVES, [10, np.nan])).raster(), 5)
-    assert "'b' lack a count" in caplog.text
+    assert "'b' have no count" in caplog.text
 
 
 def test_huge_counts_and_tiny_weights_do_not_drift():
