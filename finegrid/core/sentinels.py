@@ -31,7 +31,7 @@ def find_sentinel(values: NDArray[np.floating], top: int | None = None) -> np.fl
         return low
     if high > HUGE:
         return high
-    if not _among(high, HIGH_CODES):
+    if high not in HIGH_CODES and high not in HIGH_CODES.astype(np.float32):
         return None
     rest = float(np.abs(values[values < high]).max(initial=0))
     # Saturated pixels have bright company, and a fill value stands alone.
