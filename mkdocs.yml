@@ -42,6 +42,7 @@ nav:
       - models/gtwr.md
       - models/regression.md
       - models/dasymetric.md
+      - models/outliers.md
   - Recipes:
       - hourly.md
       - csfc-recipe.md

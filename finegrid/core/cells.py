@@ -52,6 +52,11 @@ class Cells:
         """Cell centres in metres."""
         return self.grid.xy(self.cell)
 
+    @property
+    def study_unit(self) -> Ints:
+        """Each row's position in `study_ids`, however the region was subset or merged."""
+        return self.block.unit[self.rows]
+
     def column(self, layer: Layer, step: int = 0) -> Floats:
         return self.block.values(layer)[step if layer.timed else 0].take(self.rows)
 

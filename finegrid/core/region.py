@@ -120,7 +120,7 @@ class Region:
 
     def observed(self) -> Self:
         """The units that have a count at some time step."""
-        return self.subset(self.units.observed)
+        return self if self.units.observed.all() else self.subset(self.units.observed)
 
     def merge(self, labels: Labels) -> Self:
         """One unit per distinct label, such as `units.parent`."""

@@ -1,7 +1,5 @@
 """A non-negative additive model: so many people per square metre of housing, or per POI."""
 
-from typing import Self
-
 import numpy as np
 import pandas as pd
 from scipy import linalg, optimize
@@ -11,7 +9,8 @@ from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
-from finegrid.models.base import Model, nearest_observed_step
+from finegrid.models.base import nearest_observed_step
+from finegrid.models.robust import Robust
 
 # A count's variance is taken to grow as (mean + FLOOR x the average count) ** POWER.
 POWER, FLOOR = 1.5, 0.05
@@ -19,7 +18,7 @@ ROUNDS = 12
 SAMPLE_CELLS = 30_000
 
 
-class Additive(Model):
+class Additive(Robust):
     """Density is a constant plus a non-negative rate times each amount and share.
 
     Being linear, it means the same for a cell as for a unit. Levels, such as altitude, are not
@@ -30,17 +29,19 @@ class Additive(Model):
     ----------
     penalty
         How strongly to shrink rates that would pile a count into few cells.
+    robust
+        Leave outliers out of the fit.
     """
 
-    def __init__(self, *, penalty: float = 0.03) -> None:
+    def __init__(self, *, penalty: float = 0.03, robust: bool = True) -> None:
         self.penalty = penalty
+        self.robust = robust
 
     def check_parameters(self) -> None:
         if not (isinstance(self.penalty, int | float) and self.penalty >= 0):
             raise InputError(f"penalty must be a number from 0 up, not {self.penalty!r}.")
 
-    def fit(self, region: Region) -> Self:
-        self.check_parameters()
+    def learn(self, region: Region) -> None:
         self.layers_ = [layer for layer in region.layers if layer.nature != "level"]
         if not self.layers_:
             raise NotApplicable("additive needs a layer of amounts or shares. Add one.")
@@ -75,9 +76,8 @@ class Additive(Model):
             fitted = np.dot(region.area[rows], amounts(step)[rows]) @ self.rates_[step]
             self.rates_[step] *= ratio(counts[rows, step].sum(), fitted, 1.0)
         self.rates_ = self.rates_[nearest_observed_step(region)]
-        return self
 
-    def predict(self, cells: Cells) -> Floats:
+    def density(self, cells: Cells) -> Floats:
         density = np.tile(self.rates_[:, 0], (len(cells), 1))
         used = [
             (layer, rates)
@@ -99,7 +99,7 @@ class Additive(Model):
         rows += [(each.name, "km2" if each.nature == "share" else "1") for each in self.layers_]
         index = pd.MultiIndex.from_tuples(rows, names=["layer", "per"])
         columns = self.names_ if len(self.names_) > 1 else ["count"]
-        return {"rates": pd.DataFrame(self.rates_.T, index, columns)}
+        return {"rates": pd.DataFrame(self.rates_.T, index, columns)} | super().tables()
 
     def _spikiness(self, region: Region, cells: Cells, counts: Floats) -> Floats:
         """The chi-squared distance that a unit rate of each layer would put between cells.

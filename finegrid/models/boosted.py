@@ -1,7 +1,6 @@
 """Boosted trees trained on cells, with the loss taken on their sums over units."""
 
 from collections.abc import Sequence
-from typing import Self
 
 import numpy as np
 from sklearn.base import clone
@@ -16,6 +15,7 @@ from finegrid.models.area import Area
 from finegrid.models.base import Model, matching_scale, mean_counts
 from finegrid.models.registry import make_model
 from finegrid.models.regression import require_count
+from finegrid.models.robust import Robust
 from finegrid.models.trees import Ensemble, from_xgboost
 
 POWER = 1.3
@@ -24,7 +24,7 @@ EVEN_SHARE = 0.01
 BINS = 64
 
 
-class Boosted(Model):
+class Boosted(Robust):
     """Density is a starting map times the exponential of a sum of XGBoost trees.
 
     The trees are fitted once, to the mean over time. The start carries the change with time.
@@ -40,6 +40,8 @@ class Boosted(Model):
         From a flat start, more of an amount in a cell never lowers its density.
     rounds, learning_rate, max_depth
         As in XGBoost.
+    robust
+        Leave outliers out of the fit.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Boosted(Model):
         rounds: int = 150,
         learning_rate: float = 0.3,
         max_depth: int = 4,
+        robust: bool = True,
         seed: int = 0,
     ) -> None:
         self.start = start
@@ -59,6 +62,7 @@ class Boosted(Model):
         self.rounds = rounds
         self.learning_rate = learning_rate
         self.max_depth = max_depth
+        self.robust = robust
         self.seed = seed
 
     def features(self, region: Region) -> list[Layer]:
@@ -72,8 +76,9 @@ class Boosted(Model):
             if layer.nature != "level"
         ]
 
-    def fit(self, region: Region) -> Self:
-        self._check(region)
+    def learn(self, region: Region) -> None:
+        if not region.layers:
+            raise NotApplicable("boosted needs at least one covariate. Add one, or use area.")
         self.features_ = self.features(region)
         self.start_ = self._fit_start(region)
         self.even_ = Area().fit(region).density_
@@ -83,18 +88,12 @@ class Boosted(Model):
         self.trees_ = self._grow(X, cells.area * start.mean(axis=1), cells.unit, counts)
         fitted = cells.totals(start * np.exp(self.trees_.predict(X))[:, None])
         self.scale_ = matching_scale(fitted, region)
-        return self
 
-    def predict(self, cells: Cells) -> Floats:
+    def density(self, cells: Cells) -> Floats:
         start = self._start(cells)
         return (
             start * np.exp(self.trees_.predict(self._matrix(cells, start)))[:, None] * self.scale_
         )
-
-    def _check(self, region: Region) -> None:
-        if not region.layers:
-            raise NotApplicable("boosted needs at least one covariate. Add one, or use area.")
-        self.check_parameters()
 
     def check_parameters(self) -> None:
         if isinstance(self.start, str) and self.start != "flat":
@@ -112,7 +111,7 @@ class Boosted(Model):
         if self.start not in ("flat", "additive"):
             return make_model(self.start, seed=self.seed).fit(region)
         has_amounts = any(layer.nature != "level" for layer in region.layers)
-        return (Additive() if has_amounts else Area()).fit(region)
+        return (Additive(robust=False) if has_amounts else Area()).fit(region)
 
     def _start(self, cells: Cells) -> Floats:
         density = (1 - EVEN_SHARE) * self.start_.predict(cells) + EVEN_SHARE * self.even_

@@ -23,6 +23,8 @@ from finegrid.core.units import Units
 from finegrid.models.base import Model, Predictive, Probabilistic
 from finegrid.models.corrections import Corrected
 from finegrid.models.daily import day_by_day
+from finegrid.models.robust import Robust
+from finegrid.models.wrapper import innermost
 
 
 def toy_region(
@@ -139,6 +141,30 @@ def _is_repeatable_in_blocks(model: Model) -> None:
     np.testing.assert_allclose(second, first, rtol=1e-3, atol=1e-4 * first.max())
 
 
+def _withstands_one_odd_unit(model: Model) -> None:
+    """A crowd that nothing explains moves little of the count in units that it does not touch."""
+    inner = innermost(model)
+    if isinstance(inner, Robust) and not inner.is_robust:
+        return
+    region = toy_region()
+    prison = int(region.counts.argmin())
+    counts = region.counts.copy()
+    counts[prison] += counts.sum() / 3
+    outlines = region.units.geometry
+    others = region.subset(outlines.disjoint(outlines.iloc[prison]).to_numpy())
+
+    def mapped(training: Region) -> Floats:
+        return allocate(others, clone(model).fit(training).predict).counts
+
+    # Leaving a unit out changes a model's random choices too, which is not that unit's doing.
+    without = region.subset(np.arange(len(region)) != prison)
+    odd = mapped(region.with_counts(counts))
+    moved = min(np.abs(odd - mapped(each)).sum() for each in (region, without)) / (2 * odd.sum())
+    # A model that only averages over units is swayed, and one that extrapolates is wrecked.
+    most = 0.05 if isinstance(inner, Robust) else 0.15
+    assert moved < most, f"It moves {moved:.0%}, and may move {most:.0%}. Derive it from Robust."
+
+
 def _refuses_other_regions(model: Model) -> None:
     """It refuses to predict before a fit, and for another grid, time steps or layers."""
     region = toy_region(steps=2)
@@ -200,6 +226,7 @@ CHECKS: tuple[Callable[[Model], None], ...] = (
     _predicts_other_units,
     _copes_with_awkward_data,
     _is_repeatable_in_blocks,
+    _withstands_one_odd_unit,
     _refuses_other_regions,
     _loses_nothing_in_wrappers,
 )

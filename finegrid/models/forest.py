@@ -32,7 +32,11 @@ class RandomForest(UnitRegression):
         Fit one forest to all time steps, drawing whole units into each tree.
     response
         Fit the density (`linear`) or its logarithm (`log`).
+    robust
+        Leave outliers out of the fit.
     """
+
+    is_local = True
 
     def __init__(
         self,
@@ -41,12 +45,14 @@ class RandomForest(UnitRegression):
         grid: Mapping[str, Any] | None = None,
         pooled: bool = False,
         response: Response = "log",
+        robust: bool = True,
         seed: int = 0,
     ) -> None:
         self.trees = trees
         self.grid = grid
         self.pooled = pooled
         self.response = response
+        self.robust = robust
         self.seed = seed
 
     def check_parameters(self) -> None:
@@ -76,7 +82,10 @@ class RandomForest(UnitRegression):
         return self._grow(X, y, unit, self.trees, *self.settings_).ensemble
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"gini_importance": importance_table(self), "tuning": self.tuning_}
+        return {
+            "gini_importance": importance_table(self),
+            "tuning": self.tuning_,
+        } | super().tables()
 
     def _grow(
         self, X: Floats, y: Floats, unit: Ints, trees: int, features: int, leaf: int

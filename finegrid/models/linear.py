@@ -1,7 +1,6 @@
 """The linear model."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -38,18 +37,30 @@ class Linear(UnitRegression):
         Fit the density (`linear`) or its logarithm (`log`).
     weighting
         Weight each unit by its `area`, or give all an `equal` weight (ordinary least squares).
+    robust
+        Leave outliers out of the fit. By default it does, unless the weights are `equal`.
     """
 
     def __init__(
-        self, *, pooled: bool = False, response: Response = "linear", weighting: Weighting = "area"
+        self,
+        *,
+        pooled: bool = False,
+        response: Response = "linear",
+        weighting: Weighting = "area",
+        robust: bool | None = None,
     ) -> None:
         self.pooled = pooled
         self.response = response
         self.weighting = weighting
+        self.robust = robust
 
-    def fit(self, region: Region) -> Self:
+    @property
+    def is_plain_form(self) -> bool:
+        return self.weighting == "equal"
+
+    def learn(self, region: Region) -> None:
         self.unit_weights_ = unit_weights(region, self.weighting)
-        return super().fit(region)
+        super().learn(region)
 
     def time_columns(self, region: Region) -> Floats:
         return np.arange(len(region.times), dtype=float)[:, None]
@@ -72,4 +83,5 @@ class Linear(UnitRegression):
             for step, plane in self.regressors_.items()
             if isinstance(plane, Plane)
         ]
-        return {"coefficients": pd.DataFrame(rows, columns=["step", "intercept", *names])}
+        table = pd.DataFrame(rows, columns=["step", "intercept", *names])
+        return {"coefficients": table} | super().tables()

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from numbers import Integral
-from typing import Any, Literal, Protocol, Self
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ from finegrid.core.arrays import Floats, Ints
 from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, NotApplicable, require_choice
 from finegrid.core.region import Region
-from finegrid.models.base import Model, nearest_observed_step, scale_to_totals
+from finegrid.models.base import nearest_observed_step, scale_to_totals
 from finegrid.models.features import Features, LayerValues
+from finegrid.models.robust import Robust
 
 Response = Literal["linear", "log"]
 
@@ -21,7 +22,7 @@ class Regressor(Protocol):
     def predict(self, X: Floats) -> Floats: ...
 
 
-class UnitRegression(Model):
+class UnitRegression(Robust):
     """Fits one regressor per time step, or one for all steps, and applies it to cells.
 
     A pooled fit also sees the time, as columns after the layers. Predictions are scaled so that
@@ -51,8 +52,7 @@ class UnitRegression(Model):
         require_choice("response", self.response, ("linear", "log"))
         require_choice("value of pooled", self.pooled, (False, True))
 
-    def fit(self, region: Region) -> Self:
-        self.check_parameters()
+    def learn(self, region: Region) -> None:
         self.features_ = self.features(region)
         self.layers_ = self.features_.layers
         self.step_ = nearest_observed_step(region)
@@ -78,9 +78,8 @@ class UnitRegression(Model):
                 unit = np.flatnonzero(known[:, step])
                 self.regressors_[step] = self.fit_regressor(panel[unit, step], y[unit, step], unit)
         self.scale_ = scale_to_totals(self._weights, region)
-        return self
 
-    def predict(self, cells: Cells) -> Floats:
+    def density(self, cells: Cells) -> Floats:
         weights = self._weights(cells)
         weights *= self.scale_
         return weights

@@ -34,7 +34,11 @@ class XGBoost(UnitRegression):
         Fit one booster to all time steps.
     response
         Fit the density (`linear`) or its logarithm (`log`).
+    robust
+        Leave outliers out of the fit.
     """
+
+    is_local = True
 
     def __init__(
         self,
@@ -47,6 +51,7 @@ class XGBoost(UnitRegression):
         min_child_weight: int = 2,
         pooled: bool = False,
         response: Response = "log",
+        robust: bool = True,
         seed: int = 0,
     ) -> None:
         self.rounds = rounds
@@ -57,6 +62,7 @@ class XGBoost(UnitRegression):
         self.min_child_weight = min_child_weight
         self.pooled = pooled
         self.response = response
+        self.robust = robust
         self.seed = seed
 
     def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Ensemble:
@@ -100,7 +106,7 @@ class XGBoost(UnitRegression):
         return {
             "gini_importance": importance_table(self),
             "early_stopping": pd.DataFrame(rounds[:1] if self.pooled else rounds),
-        }
+        } | super().tables()
 
     def check_parameters(self) -> None:
         super().check_parameters()

@@ -69,7 +69,7 @@ def map_section(
         ],
         [finding],
         [
-            "The model is fitted on all units with a count and predicts a density for each cell. "
+            "The model is fitted on the units with a count and predicts a density for each cell. "
             "Each total is then shared among its cells in proportion to density times area. "
             "Colours follow the square root of the count."
         ],

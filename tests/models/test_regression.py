@@ -43,9 +43,9 @@ def test_weighting_by_area_keeps_people_off_a_huge_empty_unit(name):
     shapes = [box(100 * x, 0, 100 * x + 100, 100) for x in range(10)] + [box(1000, 0, 21_000, 100)]
     region = region_of(shapes, [*(50 + 50 * built[:10]), 0], {Layer("built", "share"): [built]})
     at_sea = {
-        weighting: region.integrate(make_model(name, weighting=weighting).fit(region).predict)[
-            -1, 0
-        ]
+        weighting: region.integrate(
+            make_model(name, weighting=weighting, robust=False).fit(region).predict
+        )[-1, 0]
         for weighting in ("area", "equal")
     }
     assert at_sea["area"] < at_sea["equal"] / 4

@@ -23,14 +23,14 @@ from finegrid.models.auto.stacking import EVIDENCE, SplitTest, stack
 from finegrid.models.base import Flag, Model, matching_scale, mean_counts
 from finegrid.models.boosted import Boosted, sample_size
 from finegrid.models.registry import make_model
+from finegrid.models.robust import Robust
 
 FOLDS = 5
-FEWEST_UNITS = 2 * FOLDS
 # As a share of the mean density. No one member can empty a cell that the others fill.
 LOWEST = 1e-3
 
 
-class Auto(Model):
+class Auto(Robust):
     """A weighted geometric mean of cell-level models, times a smooth residual factor.
 
     Parameters
@@ -38,27 +38,38 @@ class Auto(Model):
     members
         The models to weigh, by name or as named objects. By default `additive` and three forms
         of `boosted`.
+    robust
+        Leave outliers out of the fits, and out of the choice between them.
     """
 
     def __init__(
-        self, *, members: Sequence[str] | Mapping[str, Model] | None = None, seed: int = 0
+        self,
+        *,
+        members: Sequence[str] | Mapping[str, Model] | None = None,
+        robust: bool = True,
+        seed: int = 0,
     ) -> None:
         self.members = members
+        self.robust = robust
         self.seed = seed
 
     def fit(self, region: Region) -> Self:
-        candidates = self._candidates()
-        boosters = [each for each in candidates.values() if isinstance(each, Boosted)]
-        features = {layer for each in boosters for layer in each.features(region)}
-        sample = region.sample(sample_size(region), features)
+        super().fit(region)
+        # No fit saw the outliers, so they count as held out too.
+        odd = np.isin(np.arange(len(region)), self.outliers_.table.index)
+        self.held_out_ = np.empty(region.counts.shape)
+        self.held_out_[~odd] = self.out_of_fold_
+        if odd.any():
+            self.held_out_[odd] = self._sample(region).subset(odd).integrate(self.density)
+        return self
+
+    def learn(self, region: Region) -> None:
+        candidates, sample = self._candidates(), self._sample(region)
         cells = sample.cells()
         self.even_ = Area().fit(region).density_
         counts = mean_counts(region, np.outer(region.area, self.even_))
         test = SplitTest.between_neighbours(region.xy, counts)
-        if len(region) >= FEWEST_UNITS:
-            self._weigh(candidates, sample, test)
-        else:
-            self._choose_unseen(candidates, sample)
+        self._weigh(candidates, sample, test)
         chosen = [clone(candidates[name]) for name in self.weights_]
         fitted = run_tasks(partial(_fit, sample), chosen, portable=True)
         self.members_ = dict(zip(self.weights_, fitted, strict=True))
@@ -73,39 +84,46 @@ class Auto(Model):
         self.scale_ = matching_scale(cells.totals(stacked * self._residual(cells)), region)
         used = [layer.averaged() for layer in region.layers] if self.members_ else []
         self.envelope_ = Envelope.fit(cells, mean, used)
-        return self
 
-    def predict(self, cells: Cells) -> Floats:
+    def density(self, cells: Cells) -> Floats:
         return self._stacked(cells) * self._residual(cells) * self.scale_
 
     def check_parameters(self) -> None:
         self._candidates()
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"stack": self.choice_}
+        return {"stack": self.choice_} | super().tables()
 
     def summary(self) -> str:
-        return self.reason_
+        return f"{self.reason_} {super().summary()}".strip()
 
     def flags(self) -> list[Flag]:
         meaning = "have a covariate beyond the range that the training units can vouch for"
         return [Flag("extrapolated", meaning, self.envelope_)]
+
+    def _sample(self, region: Region) -> Region:
+        boosters = [each for each in self._candidates().values() if isinstance(each, Boosted)]
+        features = {layer for each in boosters for layer in each.features(region)}
+        return region.sample(sample_size(region), features)
 
     def _candidates(self) -> dict[str, Model]:
         if isinstance(self.members, Mapping):
             return dict(self.members)
         if self.members is not None:
             return {name: make_model(name, seed=self.seed) for name in self.members}
-        nearby = partial(Boosted, neighbourhoods=(1, 4), seed=self.seed)
+        boosted = partial(Boosted, robust=False, seed=self.seed)
+        nearby = partial(boosted, neighbourhoods=(1, 4))
         return {
-            "additive": Additive(),
-            "boosted": Boosted(seed=self.seed),
+            "additive": Additive(robust=False),
+            "boosted": boosted(),
             "boosted, with neighbourhoods": nearby(),
             "boosted from flat, with neighbourhoods": nearby(start="flat", rounds=100),
         }
 
     def _weigh(self, candidates: dict[str, Model], sample: Region, test: SplitTest) -> None:
-        cells, folds = sample.cells(), random_folds(len(sample), FOLDS, seed=self.seed)
+        cells, units = sample.cells(), len(sample)
+        folds = random_folds(units, min(FOLDS, units), seed=self.seed) if units > 1 else []
+        candidates = candidates if folds else {}
         held_out = {name: np.empty((len(cells), len(sample.times)), "f4") for name in candidates}
         jobs = list(product(candidates, folds))
         tasks = [(candidates[name], fold) for name, fold in jobs]
@@ -134,7 +152,7 @@ class Auto(Model):
         predicted |= {"even spread": np.outer(sample.area, self.even_), "stack": totals(stacked)}
         errors = [100 * test.errors(each.mean(axis=1)).sum() for each in predicted.values()]
         self.weights_ = {name: float(w) for name, w in zip(held_out, weights, strict=True) if w}
-        self.held_out_ = predicted["stack"] * matching_scale(predicted["stack"], sample)
+        self.out_of_fold_ = predicted["stack"] * matching_scale(predicted["stack"], sample)
         self.choice_ = pd.DataFrame(
             {
                 "model": list(predicted),
@@ -145,21 +163,7 @@ class Auto(Model):
         self.reason_ = (
             _reason(self.weights_, errors[-1], errors[-2], evidence)
             if held_out
-            else "No model has covariates to use, so auto only smooths the counts across borders."
-        )
-
-    def _choose_unseen(self, candidates: dict[str, Model], sample: Region) -> None:
-        """With too few units to test anything, hedge between the first member and evenness."""
-        self.weights_ = {}
-        for name, model in list(candidates.items())[:1]:
-            everything = Fold(np.arange(len(sample)), np.arange(len(sample)))
-            if _held_out(sample, (model, everything)) is not None:
-                self.weights_ = {name: 0.5}
-        self.choice_ = pd.DataFrame(self.weights_.items(), columns=["model", "weight"])
-        used = " and ".join([*self.weights_, "an even spread"])
-        self.reason_ = (
-            f"{len(sample)} units are too few to compare models on held-out units, "
-            f"so auto uses {used}, untested."
+            else "No model has covariates and units to learn from, so auto only smooths the counts."
         )
 
     def _log(self, density: Floats) -> Floats:
@@ -195,6 +199,11 @@ def _reason(weights: dict[str, float], error: float, even_error: float, evidence
             "only smooths the counts across borders."
         )
     parts = "; ".join(f"{name} ({weight:.2f})" for name, weight in weights.items())
+    if evidence <= EVIDENCE[0]:
+        return (
+            f"The units are too few to show whether the covariates help (t = {evidence:.1f}), so "
+            f"auto hedges between {parts} and an even spread."
+        )
     return (
         f"auto chose these models and weights: {parts}. Asked to split the total of two held-out "
         f"neighbours, this stack misplaces {error:.1f}% of it, and an even spread "

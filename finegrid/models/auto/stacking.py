@@ -16,6 +16,9 @@ LEAST_WEIGHT = 0.03
 PRIOR_UNITS = 20
 # The stack counts for nothing below the first t statistic, and in full above the second.
 EVIDENCE = 1.5, 2.5
+# Few units can prove little, so the first member then has this weight on trust. It fades between
+# these numbers of units.
+PRESUMED, FEW_UNITS = 0.5, (8, 20)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +54,21 @@ class SplitTest:
         return float(ratio(shared, np.sum(residuals[self.first] ** 2)).clip(0, 1))
 
     def evidence(self, predicted: Floats, baseline: Floats) -> float:
-        """A t statistic of the gain over a baseline, allowing for pairs that share a unit."""
-        gain, units = self.errors(baseline) - self.errors(predicted), len(self.counts)
-        centred = gain - gain.mean()
-        by_unit = sum_by(self.first, centred, units) + sum_by(self.second, centred, units)
-        return float(ratio(gain.sum(), np.sqrt((by_unit**2).sum() / 2)))
+        """A t statistic of the log ratio of two errors, allowing for pairs that share a unit.
+
+        Each pair enters as its share of each error, so that no one unit can decide it.
+        """
+        own, other = self.errors(predicted) + 1e-12, self.errors(baseline) + 1e-12
+        shift, units = other / other.sum() - own / own.sum(), len(self.counts)
+        by_unit = sum_by(self.first, shift, units) + sum_by(self.second, shift, units)
+        return float(ratio(np.log(other.sum() / own.sum()), np.sqrt((by_unit**2).sum() / 2)))
 
 
 def stack(logs: Floats, area: Floats, unit: Ints, test: SplitTest) -> tuple[Floats, float]:
     """Weights for held-out log densities (members, cells), and the evidence for using them.
 
     The weights add up to at most one, and what is left flattens the map. Without evidence that
-    the members beat an even spread, they are all zero.
+    the members beat an even spread, they are all zero, unless units are too few to give any.
     """
 
     def totals(weights: Floats) -> Floats:
@@ -88,4 +94,6 @@ def stack(logs: Floats, area: Floats, unit: Ints, test: SplitTest) -> tuple[Floa
     kept = np.where(weights >= LEAST_WEIGHT, weights, 0)
     weights = kept * ratio(np.minimum(weights.sum(), 1), kept.sum())
     evidence = test.evidence(totals(weights), even)
-    return weights * np.interp(evidence, EVIDENCE, (0, 1)), evidence
+    trust = np.interp(evidence, EVIDENCE, (0, 1))
+    presumed = np.eye(members)[0] * np.interp(len(test.counts), FEW_UNITS, (PRESUMED, 0))
+    return trust * weights + (1 - trust) * presumed, evidence

@@ -12,7 +12,6 @@ from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
 from finegrid.core.errors import InputError, require_choice
 from finegrid.core.region import Region
-from finegrid.models.base import Model
 from finegrid.models.bayes.kriging import Targets, predictive_moments
 from finegrid.models.bayes.posterior import FastPosterior, Posterior
 from finegrid.models.bayes.priors import Priors
@@ -20,6 +19,7 @@ from finegrid.models.bayes.problem import Problem, Structure, require_count
 from finegrid.models.bayes.results import Results, summarise
 from finegrid.models.bayes.support import COUNTED, CellSupport, Support, UnitSupport
 from finegrid.models.bayes.surface import Surface
+from finegrid.models.robust import Robust
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -30,12 +30,13 @@ LIKELIHOODS = ("normal", "student_t", *COUNTED)
 DRAWS = 500
 
 
-class Bayes(Model):
+class Bayes(Robust):
     """Covariates, a Matérn x AR(1) field, a persistent term per unit and a nugget.
 
     By default density is defined per cell and summed over each unit inside the likelihood.
     `support="unit", unit_term=False, time_terms=0` is the model of "Evaluating spatial
-    statistical and machine learning models in urban dynamic population mapping".
+    statistical and machine learning models in urban dynamic population mapping". Outliers are left
+    out of the fit if `robust`, which by default holds for cell support.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Bayes(Model):
         engine: Literal["fast", "pymc"] = "fast",
         likelihood: str = "normal",
         nuts: Mapping[str, Any] | None = None,
+        robust: bool | None = None,
         seed: int = 0,
     ) -> None:
         self.support = support
@@ -61,7 +63,12 @@ class Bayes(Model):
         self.engine = engine
         self.likelihood = likelihood
         self.nuts = nuts
+        self.robust = robust
         self.seed = seed
+
+    @property
+    def is_plain_form(self) -> bool:
+        return self.support == "unit"
 
     def check_parameters(self) -> None:
         self._structure()
@@ -74,9 +81,7 @@ class Bayes(Model):
 
             checked_options(self.nuts)
 
-    def fit(self, region: Region) -> Self:
-        self.check_parameters()
-        region = region.observed()
+    def learn(self, region: Region) -> None:
         self.support_, problem = self._pose(region)
         self.posterior_: Posterior
         if self.engine == "fast":
@@ -90,15 +95,14 @@ class Bayes(Model):
             )
         self.surface_ = Surface(self.posterior_, self.support_, region)
         self.results_ = Results(self.posterior_, self.support_, region.units.ids, region.times)
-        return self
 
-    def predict(self, cells: Cells) -> Floats:
+    def density(self, cells: Cells) -> Floats:
         return self.surface_.mean(cells)
 
     def sample(self, cells: Cells, draws: int, seed: int = 0) -> Floats:
         """Draws of the smooth density as (draws, cells, time steps), in float32."""
         require_count("draws", draws, 1)
-        return self.surface_.sample(cells, draws, seed)
+        return self.outliers_.add_surplus(self.surface_.sample(cells, draws, seed), cells)
 
     def count_quantiles(self, region: Region, levels: Floats) -> Floats | None:
         """The posterior predictive of any units' counts, as (units, time steps, levels).
@@ -133,7 +137,7 @@ class Bayes(Model):
         return self.results_.prior_draws(size, self.seed)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        return self.results_.tables(DRAWS, self.seed)
+        return self.results_.tables(DRAWS, self.seed) | super().tables()
 
     def datasets(self) -> dict[str, "xr.DataTree"]:
         return {"posterior": self.results_.tree(DRAWS, self.seed)}
@@ -163,7 +167,8 @@ class Bayes(Model):
         """This model of a region as a PyMC model, to sample or extend. It fits nothing."""
         from finegrid.models.bayes.nuts import build_model
 
-        support, problem = self._pose(region.observed())
+        region = region.observed()
+        support, problem = self._pose(self.outliers(region).without(region))
         return build_model(problem, support, self.likelihood)
 
     def _structure(self) -> Structure:

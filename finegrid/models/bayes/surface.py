@@ -94,4 +94,4 @@ class Surface:
         """Each cell's unit in the fit, or -1."""
         if not np.array_equal(cells.study_ids, self.study_ids):
             return np.full(len(cells), -1)
-        return self.member[cells.block.unit[cells.rows]]
+        return self.member[cells.study_unit]

@@ -1,7 +1,7 @@
 """What the models with local coefficients have in common."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +10,10 @@ from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
 from finegrid.core.errors import NotApplicable
 from finegrid.core.region import Region
-from finegrid.models.base import Model, nearest_observed_step, scale_to_totals
+from finegrid.models.base import nearest_observed_step, scale_to_totals
 from finegrid.models.gtwr.lattice import linear_prediction
 from finegrid.models.gtwr.observations import finite_array
+from finegrid.models.robust import Robust
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 CEILING = 100  # no cell is predicted denser than this many times the densest unit
 
 
-class LocalModel(Model):
+class LocalModel(Robust):
     """Regresses unit densities on unit means, with coefficients that vary over the map.
 
     A time step without any count takes the coefficients of the nearest one that has some.
@@ -38,7 +39,7 @@ class LocalModel(Model):
     def surface_errors(self, xy: Floats) -> Floats:
         """The standard errors of `surfaces`."""
 
-    def fit(self, region: Region) -> Self:
+    def learn(self, region: Region) -> None:
         if not region.layers:
             raise NotApplicable("This model needs at least one covariate. Add one, or use area.")
         self.layers_, self.times_ = region.layers, region.times
@@ -47,9 +48,8 @@ class LocalModel(Model):
         self.ceiling_ = CEILING * float(np.nanmax(region.density))
         # Cutting off negative densities adds to the total.
         self.scale_ = scale_to_totals(self._weights, region)
-        return self
 
-    def predict(self, cells: Cells) -> Floats:
+    def density(self, cells: Cells) -> Floats:
         return self._weights(cells) * self.scale_
 
     def coefficients(self, xy: ArrayLike) -> "xr.Dataset":

@@ -38,6 +38,8 @@ class GTWR(LocalModel):
         The penalty on standardised slopes, per unit of weight.
     weighting
         Weight each unit by its `area`, or give all an `equal` weight.
+    robust
+        Leave outliers out of the fit. By default it does, unless the weights are `equal`.
     seed
         Picks the units that score a bandwidth, where there are too many to use all.
     """
@@ -55,6 +57,7 @@ class GTWR(LocalModel):
         pooling: float = 5.0,
         ridge: float = 0.01,
         weighting: Weighting = "area",
+        robust: bool | None = None,
         seed: int = 0,
     ) -> None:
         self.bandwidth = bandwidth
@@ -67,7 +70,12 @@ class GTWR(LocalModel):
         self.pooling = pooling
         self.ridge = ridge
         self.weighting = weighting
+        self.robust = robust
         self.seed = seed
+
+    @property
+    def is_plain_form(self) -> bool:
+        return self.weighting == "equal"
 
     def check_parameters(self) -> None:
         require_choice("criterion", self.criterion, CRITERIA)
@@ -87,6 +95,7 @@ class GTWR(LocalModel):
         unit, step = np.nonzero(np.isfinite(density))
         rows = region.xy[unit], positions[step], region.panel[unit, step], density[unit, step]
         settings = self.get_params()
+        del settings["robust"]
         weights = unit_weights(region, settings.pop("weighting"))[unit]
         self.regression_ = fit_gtwr(*rows, units=unit, weights=weights, **settings)
         self.positions_ = positions[self.step_]
@@ -108,4 +117,4 @@ class GTWR(LocalModel):
             "r2_in_sample": fit.r2,
             "residual_persistence": fit.persistence,
         }
-        return {"bandwidth": pd.DataFrame([summary])}
+        return {"bandwidth": pd.DataFrame([summary])} | super().tables()

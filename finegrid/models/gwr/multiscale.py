@@ -36,7 +36,7 @@ class MGWR(LocalModel):
     bandwidths
         One for the intercept and then one per layer, as in `GWR`. If not given, they are chosen
         by AICc on the units' means over time.
-    kernel, adaptive
+    kernel, adaptive, robust
         As in `GWR`.
     """
 
@@ -46,10 +46,12 @@ class MGWR(LocalModel):
         bandwidths: list[float] | None = None,
         kernel: str = "gaussian",
         adaptive: bool = True,
+        robust: bool = True,
     ) -> None:
         self.bandwidths = bandwidths
         self.kernel = kernel
         self.adaptive = adaptive
+        self.robust = robust
 
     def check_parameters(self) -> None:
         for bandwidth in [2] if self.bandwidths is None else self.bandwidths:
@@ -92,7 +94,9 @@ class MGWR(LocalModel):
         bandwidths = np.full(len(self.kept_), np.nan)
         bandwidths[self.kept_] = [kernel.bandwidth for kernel in self.kernels_]
         name = self.kernels_[0].bandwidth_name
-        return {"bandwidth": pd.DataFrame({"term": self.terms(), name: bandwidths})}
+        return {
+            "bandwidth": pd.DataFrame({"term": self.terms(), name: bandwidths})
+        } | super().tables()
 
 
 @dataclass(frozen=True)

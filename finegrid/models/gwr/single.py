@@ -33,14 +33,22 @@ class GWR(LocalModel):
         `gaussian`, `bisquare` or `exponential`.
     adaptive
         Let the bandwidth reach a fixed number of units.
+    robust
+        Leave outliers out of the fit.
     """
 
     def __init__(
-        self, *, bandwidth: float | None = None, kernel: str = "gaussian", adaptive: bool = True
+        self,
+        *,
+        bandwidth: float | None = None,
+        kernel: str = "gaussian",
+        adaptive: bool = True,
+        robust: bool = True,
     ) -> None:
         self.bandwidth = bandwidth
         self.kernel = kernel
         self.adaptive = adaptive
+        self.robust = robust
 
     def check_parameters(self) -> None:
         bandwidth = 2 if self.bandwidth is None else self.bandwidth
@@ -85,4 +93,5 @@ class GWR(LocalModel):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         left_out = ", ".join(np.array(self.terms())[~self.kept_])
-        return {"bandwidth": pd.DataFrame(self.summary_).assign(left_out=left_out)}
+        table = pd.DataFrame(self.summary_).assign(left_out=left_out)
+        return {"bandwidth": table} | super().tables()

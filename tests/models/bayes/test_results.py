@@ -44,7 +44,7 @@ def test_predictive_checks_notice_a_count_that_the_model_cannot_make():
     town = toy_region(units=80)
     counts = town.counts.copy()
     counts[np.argmin(counts)] = 50 * counts.max()
-    checks = Bayes().fit(town.with_counts(counts)).tables()["bayes_predictive_checks"]
+    checks = Bayes(robust=False).fit(town.with_counts(counts)).tables()["bayes_predictive_checks"]
     assert checks.set_index("statistic").loc["maximum count", "share_above"] < 0.05
 
 
