@@ -21,11 +21,8 @@ def fill_gaps(counts: Floats, positions: Floats, predicted: Floats) -> Floats:
     gappy = np.flatnonzero(known.any(axis=1) & ~known.all(axis=1))
     if not len(gappy):
         return counts
-    given, course, seen = (
-        np.nan_to_num(counts),
-        common_course(counts).sum(axis=0),
-        known.any(axis=0),
-    )
+    given, seen = np.nan_to_num(counts), known.sum(axis=0) > 0
+    course = common_course(counts).sum(axis=0)
     course = np.where(seen, course, _follow(course, seen, predicted, positions))
     filled = counts.copy()
     for unit in gappy:
@@ -36,7 +33,8 @@ def fill_gaps(counts: Floats, positions: Floats, predicted: Floats) -> Floats:
 
 def common_course(counts: Floats) -> Floats:
     """The nearest table in which all units rise and fall together: a level times a course."""
-    known, given, course = np.isfinite(counts), np.nan_to_num(counts), np.ones(counts.shape[1])
+    known, given = np.isfinite(counts), np.nan_to_num(counts)
+    course: Floats = np.ones(counts.shape[1])
     for _ in range(ROUNDS):
         level = ratio(given.sum(axis=1), known @ course)
         course = ratio(given.sum(axis=0), level @ known)

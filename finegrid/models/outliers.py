@@ -140,7 +140,7 @@ def _pilot(X: Floats, y: Floats) -> tuple[Floats, float]:
         factor = linalg.cholesky(gram + np.diag(1e-8 * gram.diagonal()))
         moments = linalg.solve_triangular(factor, design.T @ target, trans="T")
         rates = optimize.nnls(factor, moments, maxiter=50 * len(factor))[0]
-        fitted, terms = (fitted + X @ rates) / 2, np.count_nonzero(rates)
+        fitted, terms = (fitted + X @ rates) / 2, int(np.count_nonzero(rates))
     return fitted, spread(fitted, terms)
 
 
