@@ -5,9 +5,9 @@ BIN = $(VENV)/bin
 LATEST ?= python3.12
 LATEST_TESTS = tests/test_demo.py tests/models/bayes tests/report/test_posterior.py
 # Between them, these use every dependency.
-LOWEST_TESTS = tests/test_demo.py tests/test_inputs.py tests/test_meanings.py \
-	tests/test_study_files.py tests/test_users_files.py tests/io tests/covariates \
-	tests/core/test_cluster.py tests/core/test_grid.py \
+LOWEST_TESTS = tests/test_demo.py tests/test_inputs.py tests/study/test_meanings.py \
+	tests/study/test_study_files.py tests/runs/test_users_files.py tests/io tests/covariates \
+	tests/runtime/test_cluster.py tests/core/test_grid.py \
 	tests/evaluation/test_residuals.py tests/models/test_gwr.py tests/models/test_wrappers.py \
 	tests/models/bayes/test_nuts.py tests/models/bayes/test_results.py
 # Tests run on every core already, so each gets one thread.

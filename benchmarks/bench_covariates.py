@@ -11,13 +11,13 @@ import pandas as pd
 import shapely
 
 from benchmarks.harness import Row, row, timed
-from finegrid.core.density import gaussian_density
 from finegrid.core.grid import Grid
-from finegrid.core.lines import line_lengths
 from finegrid.core.times import STATIC
 from finegrid.core.units import Units
 from finegrid.covariates.registry import KINDS
 from finegrid.covariates.shapes import Areas
+from finegrid.spatial.density import gaussian_density
+from finegrid.spatial.lines import line_lengths
 
 CRS, SIDE, CORNER = "EPSG:32650", 126_500, np.array([440_000, 4_380_000])
 UNITS = Units.create(["city"], gpd.GeoSeries([shapely.box(*CORNER, *(CORNER + SIDE))], crs=CRS))

@@ -12,9 +12,9 @@ import shapely
 from benchmarks.cases import case
 from benchmarks.harness import Row, data_folder, row, timed, timed_process
 from finegrid.experiments import city
-from finegrid.experiments.mapping import make_map
-from finegrid.experiments.scoring import score
-from finegrid.experiments.study import load_study
+from finegrid.runs.mapping import make_map
+from finegrid.runs.scoring import score
+from finegrid.study.document import load_study
 
 DRAWS = 200
 MODELS = ("bayes", "auto", "area")

@@ -96,7 +96,7 @@ def build_layers(folder):
         covariates={"image": image},
     ).region()
     assert (region.pieces.sum(), len(region.layers)) == (8000, 25)
-    assert max(region.survey.missing.values()) < 1e-9
+    assert max(region.zonal.missing.values()) < 1e-9
 
 
 JOBS = {"fine_tuning": fine_tuning, "image_features": image_features}

@@ -19,7 +19,7 @@ from finegrid.io.rasters import open_raster
 from finegrid.io.writers import write_layer
 from finegrid.parcels.attributes import cover_attributes, parcel_attributes
 from finegrid.parcels.cover import MappedCover
-from finegrid.parcels.tiles import Tile, window_under
+from finegrid.spatial.tiles import Tile, window_under
 
 PARCELS, SIDE, PIXEL, POIS, POSTS, SUBSET = 865, 3500, 4, 84_150, 504_816, 25
 GRID = Grid(CRS(32650), Affine(PIXEL, 0, 430_000, 0, -PIXEL, 4_430_000), (SIDE, SIDE))

@@ -12,7 +12,7 @@ from benchmarks.harness import data_folder
 from finegrid.core.allocation import allocate
 from finegrid.evaluation.scoring import misplaced, zone_weights
 from finegrid.experiments.city import simulate
-from finegrid.experiments.study import load_study
+from finegrid.study.document import load_study
 
 # People whose address is unknown are filed under this cell, out at sea.
 HELSINKI_DUMMY_CELL = 27699

@@ -5,7 +5,7 @@ Names are imported on first use, so that the command line starts quickly.
 
 import lazy_loader
 
-from finegrid.core.home import provide_folders as _provide_folders
+from finegrid.runtime.home import provide_folders as _provide_folders
 
 _provide_folders()
 

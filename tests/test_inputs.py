@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyproj import CRS as Crs
 
 from finegrid import InputError, compare, load_comparison, load_run, load_study, make_map, score
-from finegrid.io.folders import staged_folder
+from finegrid.runs.folders import staged_folder
 from tests.builders import CRS, X0, Y0, box
 from tests.covariates.inputs import FEET, tif
 from tests.studies import TOWN, frame, study_of, town, write_town

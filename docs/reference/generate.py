@@ -17,14 +17,14 @@ from finegrid.cli import app
 from finegrid.core.cells import Cells
 from finegrid.core.maps import CountMap
 from finegrid.core.region import Region
-from finegrid.core.registry import Registry
-from finegrid.covariates.site import Site
-from finegrid.experiments.comparing import CompareRun
-from finegrid.experiments.mapping import MapRun
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions, TableOptions, VectorOptions
+from finegrid.runs.comparing import CompareRun
+from finegrid.runs.mapping import MapRun
+from finegrid.runtime.registry import Registry
 
 READING = {VectorOptions: "Vector files", TableOptions: "Tables", RasterOptions: "Rasters"}
-RETURNED = (MapRun, CompareRun, CountMap, Region, Cells, Site)
+RETURNED = (MapRun, CompareRun, CountMap, Region, Cells, StudyArea)
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:

@@ -7,9 +7,9 @@ import numpy as np
 import shapely
 
 from finegrid.core.arrays import Bools, Floats
-from finegrid.core.errors import InputError, listing
 from finegrid.core.maps import CountMap
 from finegrid.core.times import Times
+from finegrid.runtime.errors import InputError, listing
 
 Windows = Mapping[str, tuple[float, float]]
 CENTRE_SHARE = 0.1

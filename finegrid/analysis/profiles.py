@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 
 from finegrid.analysis.zones import zone_sums
-from finegrid.core.errors import NotApplicable
 from finegrid.core.maps import CountMap
+from finegrid.runtime.errors import NotApplicable
 
 
 def profiles(

@@ -7,9 +7,9 @@ import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.breaks import natural_breaks
-from finegrid.core.errors import NotApplicable
 from finegrid.core.maps import CountMap
 from finegrid.core.times import Times
+from finegrid.runtime.errors import NotApplicable
 
 GRADES = (
     "decline",

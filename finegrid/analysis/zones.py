@@ -10,10 +10,10 @@ from pyproj import Transformer
 from scipy import sparse
 
 from finegrid.core.arrays import Bools, Floats, Ints, ratio
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import cell_shares
+from finegrid.runtime.errors import InputError
 
 # Reprojection moves borders by a hair. A strip thinner than this share of a cell is no overlap.
 HAIRLINE = 1e-4

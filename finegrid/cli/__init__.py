@@ -8,7 +8,7 @@ import typer
 from finegrid.cli import recipes, zones
 from finegrid.cli.options import Out, Overwrite, StudyFile, Workers
 from finegrid.cli.terminal import keys_as_options, say, session, show
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 app = typer.Typer(
     help="Turn counts per polygon into fine grids.",
@@ -71,7 +71,7 @@ def init(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a commented study file to start from."""
-    from finegrid.experiments.starting import init_study
+    from finegrid.study.starting import init_study
 
     reading = {"layer": layer, "crs": crs, "encoding": encoding}
     with session(), keys_as_options("id", "count", *reading):
@@ -82,7 +82,7 @@ def init(
 @app.command()
 def check(study: StudyFile) -> None:
     """Read and check every input, and fit nothing."""
-    from finegrid.experiments.checking import check
+    from finegrid.study.checking import check
 
     with session():
         found = check(study)
@@ -104,10 +104,10 @@ def compare(
 ) -> None:
     """Cross-validate models under covariate sets."""
     from finegrid.evaluation.resuming import resumable
-    from finegrid.experiments.comparing import compare
-    from finegrid.experiments.provenance import heading
-    from finegrid.experiments.study import load_study
-    from finegrid.io.folders import require_free
+    from finegrid.runs.comparing import compare
+    from finegrid.runs.folders import require_free
+    from finegrid.runs.provenance import heading
+    from finegrid.study.document import load_study
 
     with session(workers, scheduler), resumable():
         settings = load_study(study)
@@ -138,10 +138,10 @@ def map_(
     scheduler: Scheduler = None,
 ) -> None:
     """Fit on all units and map, keeping every total."""
-    from finegrid.experiments.mapping import make_map
-    from finegrid.experiments.provenance import heading
-    from finegrid.experiments.study import load_study
-    from finegrid.io.folders import require_free
+    from finegrid.runs.folders import require_free
+    from finegrid.runs.mapping import make_map
+    from finegrid.runs.provenance import heading
+    from finegrid.study.document import load_study
 
     with session(workers, scheduler):
         settings = load_study(study)
@@ -164,8 +164,8 @@ def landuse(
     """Classify the land use of parcels."""
     from finegrid.experiments.landuse.run import classify_land_use
     from finegrid.experiments.landuse.study import load_land_use_study
-    from finegrid.experiments.provenance import heading
-    from finegrid.io.folders import require_free
+    from finegrid.runs.folders import require_free
+    from finegrid.runs.provenance import heading
 
     with session(workers):
         settings = load_land_use_study(study)

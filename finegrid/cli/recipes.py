@@ -35,9 +35,9 @@ def csfc(
 ) -> None:
     """Measure what each step of CSFC gains, and map with all of them."""
     from finegrid.experiments.csfc.run import RESOLUTIONS, csfc_recipe
-    from finegrid.experiments.provenance import heading
-    from finegrid.experiments.study import load_study
-    from finegrid.io.folders import require_free
+    from finegrid.runs.folders import require_free
+    from finegrid.runs.provenance import heading
+    from finegrid.study.document import load_study
 
     with session(workers):
         settings = load_study(study)
@@ -67,9 +67,9 @@ def electricity(
 ) -> None:
     """Compare, map and explain yearly counts with one forest."""
     from finegrid.experiments.electricity.run import electricity_recipe
-    from finegrid.experiments.provenance import heading
-    from finegrid.experiments.study import load_study
-    from finegrid.io.folders import require_free
+    from finegrid.runs.folders import require_free
+    from finegrid.runs.provenance import heading
+    from finegrid.study.document import load_study
 
     with session(workers):
         settings = load_study(study)

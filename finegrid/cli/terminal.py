@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 
-from finegrid.core.errors import InputError
 from finegrid.core.parallel import computing
+from finegrid.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd

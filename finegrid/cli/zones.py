@@ -7,7 +7,7 @@ import typer
 
 from finegrid.cli.options import Overwrite, Workers
 from finegrid.cli.terminal import keys_as_options, say, session, show
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +17,7 @@ def _option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help)
 
 
-Layer = Annotated[str | None, _option("NAME", "The layer, in a file of several.")]
+LayerOption = Annotated[str | None, _option("NAME", "The layer, in a file of several.")]
 Crs = Annotated[str | None, _option("EPSG:CODE", "The polygons' CRS, if the file has it wrong.")]
 Encoding = Annotated[str | None, _option("NAME", "The text encoding, if not UTF-8.")]
 OverTime = Annotated[bool, typer.Option("--over-time", help="Take means over all time steps.")]
@@ -29,14 +29,14 @@ def aggregate(
     out: Annotated[Path, _option("FILE.csv", "The table to write.")],
     id: Annotated[str | None, _option("COLUMN", "The column that names the zones.")] = None,
     over_time: OverTime = False,
-    layer: Layer = None,
+    layer: LayerOption = None,
     crs: Crs = None,
     encoding: Encoding = None,
     overwrite: Overwrite = False,
     workers: Workers = None,
 ) -> None:
     """Sum a finished map over any polygons, with intervals if it has draws."""
-    from finegrid.experiments.aggregating import aggregate
+    from finegrid.runs.aggregating import aggregate
 
     _require_csv(out, run, zones)
     reading = {"layer": layer, "crs": crs, "encoding": encoding}
@@ -66,7 +66,7 @@ def score(
     zero: Annotated[list[str] | None, _option("VALUE", "A sign for a count of zero.")] = None,
     time_kind: Annotated[str | None, _option("KIND", "What numbered times count.")] = None,
     timezone: Annotated[str | None, _option("ZONE", "The zone of the truth's local times.")] = None,
-    layer: Layer = None,
+    layer: LayerOption = None,
     crs: Crs = None,
     encoding: Encoding = None,
     out: Annotated[Path | None, _option("FILE.csv", "Also write the scores here.")] = None,
@@ -74,7 +74,7 @@ def score(
     workers: Workers = None,
 ) -> None:
     """Score a run folder or any raster of counts against finer counts."""
-    from finegrid.experiments.scoring import score
+    from finegrid.runs.scoring import score
 
     if out:
         _require_csv(out, map, truth, table, within)
@@ -96,9 +96,9 @@ def score(
 
 
 def _require_csv(out: Path, map: Path, *inputs: Path | None) -> None:
-    from finegrid.io.folders import require_apart
-    from finegrid.io.manifests import MANIFEST
     from finegrid.io.ownership import nearest_folder, spare_inputs
+    from finegrid.runs.folders import require_apart
+    from finegrid.runs.manifests import MANIFEST
 
     if out.suffix.lower() != ".csv":
         raise InputError(f"{out}: the table is written as CSV. Give --out a name that ends .csv.")

@@ -9,12 +9,12 @@ import numpy as np
 
 from finegrid.core.arrays import Floats, Ints, Labels, sum_by
 from finegrid.core.cells import Cells
-from finegrid.core.errors import listing
 from finegrid.core.gaps import fill_gaps
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import Overlap
 from finegrid.core.region import Region
-from finegrid.core.scratch import scratch
+from finegrid.runtime.errors import listing
+from finegrid.runtime.scratch import scratch
 
 log = logging.getLogger(__name__)
 Level = Literal["unit", "parent"]

@@ -10,6 +10,8 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Labels = NDArray[Any]
+# Long arrays are worked through in stretches of this many values.
+STRETCH = 2**22
 
 
 def sum_by(group: Ints, values: Floats, groups: int) -> Floats:
@@ -34,6 +36,11 @@ def spans(count: int, size: int) -> Iterator[slice]:
     """
     size = max(size, 1)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def stretches(length: int, width: int = 1) -> Iterator[slice]:
+    """Slices over `length` rows of `width` values, so that temporary arrays stay small."""
+    return spans(length, STRETCH // width)
 
 
 def ratio(top: Floats, bottom: Floats, otherwise: float = 0.0) -> Floats:

@@ -12,11 +12,11 @@ import shapely
 from scipy import ndimage
 
 from finegrid.core.arrays import Bools, Floats, Ints, ratio, sum_by
-from finegrid.core.errors import InputError, NotApplicable, listing
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, LayerSource
 from finegrid.core.overlap import cell_shares
-from finegrid.core.parallel import Shared
+from finegrid.runtime.errors import InputError, NotApplicable, listing
+from finegrid.runtime.shared import Shared
 
 # A block sees this many cells beyond its own units, and no filter reaches further. Results
 # are therefore the same however a study is cut into blocks.

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 
 def natural_breaks(values: Floats, classes: int, weights: Floats | None = None) -> Floats:

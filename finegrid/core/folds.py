@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from finegrid.core.arrays import Floats, Ints, Labels
-from finegrid.core.errors import NotApplicable
+from finegrid.runtime.errors import NotApplicable
 
 
 @dataclass(frozen=True, eq=False)

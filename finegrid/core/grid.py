@@ -11,7 +11,6 @@ from affine import Affine
 from pyproj import CRS, Transformer
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError
 from finegrid.core.limits import require_within_limit
 from finegrid.core.projection import (
     Bounds,
@@ -20,6 +19,7 @@ from finegrid.core.projection import (
     local_crs,
     metres_per_unit,
 )
+from finegrid.runtime.errors import InputError
 
 
 @dataclass(frozen=True)

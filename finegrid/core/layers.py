@@ -8,7 +8,7 @@ import numpy as np
 
 from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
-from finegrid.core.parallel import Shared
+from finegrid.runtime.shared import Shared
 
 Nature = Literal["amount", "share", "level"]
 Role = Literal["poi", "poi_density", "footprint", "floor_area", "activity", "distance", "mask"]

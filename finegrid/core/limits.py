@@ -1,6 +1,6 @@
 """The sizes past which a job is refused before any work is done."""
 
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 # Cells are numbered in 32 bits. A map's values take 8 bytes each, in memory or in a temporary file.
 LIMITS = {

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from finegrid.core.arrays import Floats
-from finegrid.core.errors import require_choice
+from finegrid.core.arrays import Floats, stretches
 from finegrid.core.grid import Grid
 from finegrid.core.overlap import Overlap
-from finegrid.core.scratch import scratch, stretches
 from finegrid.core.times import Times
 from finegrid.core.units import Units
+from finegrid.runtime.errors import require_choice
+from finegrid.runtime.scratch import scratch
 
 if TYPE_CHECKING:
     import xarray as xr

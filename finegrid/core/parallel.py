@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 if TYPE_CHECKING:
     from distributed import Client
 
-    from finegrid.core.cluster import Cluster
+    from finegrid.runtime.cluster import Cluster
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,10 +24,6 @@ Progress = Callable[[str, int, int], None]
 # Starts the task for an item, and returns a function that waits for its result.
 Submit = Callable[[T], Callable[[], R]]
 TASKS_AHEAD = 4
-
-
-class Shared:
-    """Marks a large object that is sent to a cluster once, however many tasks refer to it."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +52,7 @@ def computing(
     with ExitStack() as stack:
         cluster = None
         if client is not None:
-            from finegrid.core.cluster import connected
+            from finegrid.runtime.cluster import connected
 
             cluster = stack.enter_context(connected(client))
         stack.callback(_settings.reset, _settings.set(_Settings(workers, progress, cluster)))

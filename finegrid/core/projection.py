@@ -4,6 +4,8 @@ import numpy as np
 import shapely
 from pyproj import CRS, Transformer
 
+from finegrid.core.arrays import Floats
+
 Bounds = tuple[float, float, float, float]
 SCALE_TOLERANCE = 0.01
 
@@ -78,3 +80,9 @@ def _sides(part: shapely.Geometry) -> list[shapely.Geometry]:
     # A shape that only touches 180 degrees leaves a mere edge on the other side.
     dimension = shapely.get_dimensions(part)
     return [side if shapely.get_dimensions(side) == dimension else type(part)() for side in sides]
+
+
+def reproject(xy: Floats, source: CRS, target: CRS) -> Floats:
+    if source == target:
+        return xy
+    return np.column_stack(Transformer.from_crs(source, target, always_xy=True).transform(*xy.T))

@@ -13,9 +13,9 @@ from finegrid.core.cells import Cells
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, LayerSource
 from finegrid.core.parallel import run_tasks
-from finegrid.core.survey import Survey
 from finegrid.core.times import Times
 from finegrid.core.units import Units
+from finegrid.core.zonal import ZonalStatistics
 
 T = TypeVar("T")
 # A study with more values than this, at a guess of 32 layers and two timed ones, is not held whole.
@@ -34,7 +34,7 @@ class Region:
     units: Units
     grid: Grid
     layers: tuple[Layer, ...]
-    survey: Survey
+    zonal: ZonalStatistics
     member: Ints
 
     @classmethod
@@ -52,8 +52,8 @@ class Region:
             resident = RESIDENT_VALUES // (32 + 2 * len(units.times))
             block_cells = resident if grid.size <= resident else resident // 6
         plans = plan_blocks(units.geometry.to_numpy(), grid, tuple(sources), block_cells)
-        survey = Survey.from_plans(plans, units.ids)
-        return cls(units, grid, tuple(survey.statistics), survey, np.arange(len(units)))
+        zonal = ZonalStatistics.from_plans(plans, units.ids)
+        return cls(units, grid, tuple(zonal.statistics), zonal, np.arange(len(units)))
 
     def __len__(self) -> int:
         return len(self.units)
@@ -70,7 +70,7 @@ class Region:
     @cached_property
     def area(self) -> Floats:
         """Habitable km2 per unit."""
-        return self._sum(self.survey.area)
+        return self._sum(self.zonal.area)
 
     @property
     def density(self) -> Floats:
@@ -80,12 +80,12 @@ class Region:
     @cached_property
     def pieces(self) -> Ints:
         """The number of cells that each unit touches."""
-        return self._sum(self.survey.pieces.astype(float)).astype(int)
+        return self._sum(self.zonal.pieces.astype(float)).astype(int)
 
     @cached_property
     def xy(self) -> Floats:
         """Unit centres in metres, in the CRS of `Cells.xy`."""
-        return self._mean(self.survey.xy)
+        return self._mean(self.zonal.xy)
 
     @property
     def sets(self) -> list[str]:
@@ -94,7 +94,7 @@ class Region:
 
     def column(self, layer: Layer) -> Floats:
         """A layer's mean (or other statistic) as (units, time steps), amounts per km2."""
-        values = self.survey.statistics[layer].T
+        values = self.zonal.statistics[layer].T
         if layer.statistic == "max":
             merged = np.full((len(self), values.shape[1]), -np.inf)
             np.maximum.at(merged, self.member[self.member >= 0], values[self.member >= 0])
@@ -137,13 +137,13 @@ class Region:
 
         Name in `extra` the neighbourhood averages (`Layer.around`) that will be asked for.
         """
-        return replace(self, survey=self.survey.sample(max_cells, tuple(extra)))
+        return replace(self, zonal=self.zonal.sample(max_cells, tuple(extra)))
 
     def cells(self) -> Cells:
         """All cells at once. This is for samples; otherwise go by `blocks`."""
-        if len(self.survey.blocks) > 1:
+        if len(self.zonal.blocks) > 1:
             raise ValueError("This region has several blocks. Use blocks(), or sample() first.")
-        return self._cells(self.survey.load(0))
+        return self._cells(self.zonal.load(0))
 
     def blocks(self) -> Iterator[Cells]:
         """The cells in batches. Only an oversized or merged unit spans several."""
@@ -155,7 +155,7 @@ class Region:
 
         The function may run on a cluster, so it returns what it finds and changes nothing.
         """
-        if isinstance(self.survey.blocks[0], Block):
+        if isinstance(self.zonal.blocks[0], Block):
             yield from run_tasks(function, self.blocks(), label=label, portable=True)
             return
         apply = partial(self._apply, function)
@@ -173,12 +173,12 @@ class Region:
     def _block_numbers(self) -> list[int]:
         return [
             index
-            for index, block in enumerate(self.survey.blocks)
+            for index, block in enumerate(self.zonal.blocks)
             if isinstance(block, Block) or (self.member[block.members] >= 0).any()
         ]
 
     def _chunks(self, index: int) -> Iterator[Cells]:
-        cells = self._cells(self.survey.load(index))
+        cells = self._cells(self.zonal.load(index))
         size = max(CHUNK * 16 // max(len(self.times), 16), 1024)
         start = 0
         while start < len(cells):
@@ -192,7 +192,7 @@ class Region:
         rows = np.flatnonzero(block.own & (member >= 0))
         rows = rows[np.argsort(member[rows], kind="stable")]
         return Cells(
-            block, rows, member[rows], self.units.ids, self.layers, self.times, self.survey.ids
+            block, rows, member[rows], self.units.ids, self.layers, self.times, self.zonal.ids
         )
 
     def _regroup(self, units: Units, position: Ints) -> Self:
@@ -204,4 +204,4 @@ class Region:
         return sum_by(self.member[inside], values[inside], len(self))
 
     def _mean(self, values: Floats) -> Floats:
-        return self._sum(values * self.survey.area[:, None]) / self.area[:, None]
+        return self._sum(values * self.zonal.area[:, None]) / self.area[:, None]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Bools, Floats
-from finegrid.core.errors import InputError, listing
 from finegrid.core.limits import require_within_limit
+from finegrid.runtime.errors import InputError, listing
 
 Kind = Literal["static", "date", "hour", "day", "week", "month", "quarter", "year", "number"]
 

@@ -10,10 +10,10 @@ import pandas as pd
 import shapely
 
 from finegrid.core.arrays import Bools, Floats, Ints, Labels, sum_by
-from finegrid.core.errors import InputError, listing
 from finegrid.core.limits import require_within_limit
 from finegrid.core.sentinels import impossible_counts, spelled
 from finegrid.core.times import STATIC, Times
+from finegrid.runtime.errors import InputError, listing
 
 # Digitising leaves hairlines along borders. More than this share of a unit is a real overlap.
 OVERLAP_TOLERANCE = 0.05

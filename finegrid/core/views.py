@@ -43,12 +43,12 @@ def region_during(region: Region, steps: slice) -> Region:
         _block_during(each, steps)
         if isinstance(each, Block)
         else replace(each, sources=[source_during(source) for source in each.sources])
-        for each in region.survey.blocks
+        for each in region.zonal.blocks
     ]
-    statistics = _during(region.survey.statistics, steps)
-    survey = replace(region.survey, blocks=blocks, statistics=statistics, samples={})
+    statistics = _during(region.zonal.statistics, steps)
+    zonal = replace(region.zonal, blocks=blocks, statistics=statistics, samples={})
     units = region.units.with_counts(region.counts[:, steps], region.times.during(steps))
-    return replace(region, units=units, survey=survey)
+    return replace(region, units=units, zonal=zonal)
 
 
 def _during(layers: Mapping[Layer, Floats], steps: slice) -> dict[Layer, Floats]:

@@ -10,13 +10,13 @@ import numpy as np
 from scipy import ndimage
 
 from finegrid.core.arrays import Bools
-from finegrid.core.errors import InputError
 from finegrid.core.overlap import cell_shares
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster
+from finegrid.runtime.errors import InputError
 
 if TYPE_CHECKING:
-    from finegrid.covariates.site import Site
+    from finegrid.covariates.site import StudyArea
 
 # What the pixels hold. A surface, such as altitude or an image, has a value everywhere.
 Content = Literal["surface", "level", "amount", "share", "light", "codes", "mask"]
@@ -40,7 +40,7 @@ class Pattern:
 
 
 def settle_absence(
-    raster: Raster, content: Content, options: RasterOptions, site: "Site"
+    raster: Raster, content: Content, options: RasterOptions, site: "StudyArea"
 ) -> Raster:
     """The raster, with 0 in its empty pixels if they mean that nothing is there."""
     if options.absent or 0 in options.declared or content == "surface":
@@ -74,7 +74,7 @@ def settle_absence(
     return raster.with_absent_as_zero(found.bands)
 
 
-def _pattern(raster: Raster, site: "Site") -> Pattern | None:
+def _pattern(raster: Raster, site: "StudyArea") -> Pattern | None:
     """None if the raster stores zeros: it has a way to say "nothing", so the rest is unknown."""
     pixels, empty = 0, np.zeros(raster.count, int)
     low, high, scattered = np.inf, -np.inf, False
@@ -100,7 +100,7 @@ def _is_scattered(filled: Bools) -> bool:
     return ndimage.label(filled)[1] > 1 or ndimage.label(margin)[1] > 1
 
 
-def _refuse_if_it_matters(raster: Raster, band: int, site: "Site") -> None:
+def _refuse_if_it_matters(raster: Raster, band: int, site: "StudyArea") -> None:
     """One area of values may be a town in empty land, or all that was surveyed.
 
     It makes no difference to a unit that has no value at all, which is even either way.

@@ -12,24 +12,25 @@ from pydantic import Field, model_validator
 from scipy import sparse
 
 from finegrid.core.arrays import Floats, ratio
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.sentinels import impossible_counts, spelled
 from finegrid.core.times import Times
 from finegrid.covariates.base import Covariate, Layers
-from finegrid.covariates.identity import digest, fingerprints_of, identity
+from finegrid.covariates.identity import fingerprints_of, identity
 from finegrid.covariates.raster import is_raster, rebinned
 from finegrid.covariates.rebinning import Hours, Rebinning, Timing
 from finegrid.covariates.shapes import Areas, Points, spread
-from finegrid.covariates.site import Site
-from finegrid.io.cache import Cache
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions, TableOptions, VectorOptions
-from finegrid.io.panels import Panel, read_panel, to_panel
+from finegrid.io.panels import ValueTable, read_panel, to_panel
 from finegrid.io.rasters import Raster, open_raster
 from finegrid.io.sources import Source
 from finegrid.io.stamps import distinct_stamps
 from finegrid.io.vectors import Features, read_features
+from finegrid.runtime.cache import Cache
+from finegrid.runtime.errors import InputError
+from finegrid.runtime.hashing import digest
 
 log = logging.getLogger(__name__)
 
@@ -118,7 +119,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
             raise InputError(f"{name} has no times. Set `time` to their column.")
         return self.own_steps(stamps, hours, name)
 
-    def read(self, site: Site) -> tuple[Raster | Records, Rebinning]:
+    def read(self, site: StudyArea) -> tuple[Raster | Records, Rebinning]:
         if is_raster(self.path):
             raster = site.open_raster(self.path, self, "amount")
             if raster.count == 1 and not self.hours:
@@ -167,7 +168,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
         patterned = "*" in self.count if self.count else self.id is not None
         return self.table is None and self.time is None and patterned
 
-    def _table(self) -> Panel:
+    def _table(self) -> ValueTable:
         options = TableOptions(**self.model_dump(include=set(TableOptions.model_fields)))
         id_ = self.table_id or str(self.id)
         return read_panel(self.table, id=id_, count=self.count, time=self.time, options=options)
@@ -217,7 +218,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
         return bool((np.rint(stamps.to_numpy() * 60) % SNAPSHOT).any())
 
 
-def _places(features: Features, site: Site) -> Points | Areas:
+def _places(features: Features, site: StudyArea) -> Points | Areas:
     shapes = features.geometry.to_numpy()
     if (shapely.get_dimensions(shapes) == 2).all():
         return Areas.of(features.to_crs(site.grid.crs).geometry)
@@ -228,7 +229,7 @@ def _places(features: Features, site: Site) -> Points | Areas:
     return Points(site.grid, site.points(features))
 
 
-def _stamps(panel: Panel) -> pd.Index | None:
+def _stamps(panel: ValueTable) -> pd.Index | None:
     return None if panel.times.kind == "static" else panel.times.index.rename(panel.times.kind)
 
 

@@ -11,18 +11,19 @@ import numpy as np
 from pydantic import Field
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
-from finegrid.core.parallel import Shared
 from finegrid.core.times import Times
 from finegrid.core.units import Units
-from finegrid.covariates.identity import digest, fingerprints_of, identity, source_of
-from finegrid.covariates.messages import recorded, repeat
-from finegrid.covariates.site import Site
-from finegrid.io.cache import Cache
+from finegrid.covariates.identity import fingerprints_of, identity
+from finegrid.covariates.site import StudyArea
 from finegrid.io.fingerprint import fingerprint
 from finegrid.io.keys import Keys
+from finegrid.runtime.cache import Cache
+from finegrid.runtime.errors import InputError
+from finegrid.runtime.hashing import digest, source_of
+from finegrid.runtime.messages import recorded, repeat
+from finegrid.runtime.shared import Shared
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ class Covariate(Keys):
         # Hashed now: its file may be edited while this version of the class is still in use.
         source_of(cls)
 
-    def read(self, site: Site) -> Any:
+    def read(self, site: StudyArea) -> Any:
         """Read the inputs, once. `layers` gets what this returns, and must not change it."""
         return site
 
@@ -51,13 +52,13 @@ class Covariate(Keys):
 
     def bind(self, name: str, units: Units, grid: Grid, times: Times) -> "BoundCovariate":
         """This covariate in one study, as a source of layers."""
-        return BoundCovariate(self, Site(name, units.geometry.to_crs(grid.crs), grid, times))
+        return BoundCovariate(self, StudyArea(name, units.geometry.to_crs(grid.crs), grid, times))
 
 
 class BoundCovariate(Shared):
     """Gives the layers of a window from the cache, and reads its inputs only on a miss."""
 
-    def __init__(self, covariate: Covariate, site: Site) -> None:
+    def __init__(self, covariate: Covariate, site: StudyArea) -> None:
         self.covariate, self.site, self.name = covariate, site, site.name
         self.fingerprints = fingerprints_of(covariate)
         self._cache = Cache.default()

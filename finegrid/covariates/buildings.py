@@ -12,7 +12,7 @@ from finegrid.core.layers import Layer
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised, Groups, Several, layer_name
 from finegrid.covariates.shapes import Areas, summed
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.vectors import Features
 
 Measure = Literal["footprint", "floor_area"]
@@ -24,7 +24,7 @@ ENOUGH = 5
 
 @dataclass(frozen=True, eq=False)
 class Stock:
-    site: Site
+    site: StudyArea
     footprints: Areas
     floors: Floats | None
     groups: Groups
@@ -57,7 +57,7 @@ class Buildings(Categorised):
         tall = self.floors or self.height
         return self.measures or (("footprint", "floor_area") if tall else ("footprint",))
 
-    def read(self, site: Site) -> Stock:
+    def read(self, site: StudyArea) -> Stock:
         features = self.features("polygon", self.floors, self.height)
         footprints = Areas.of(features.to_crs(site.grid.crs).geometry)
         near = site.near(features, footprints.boxes)
@@ -76,7 +76,7 @@ class Buildings(Categorised):
                 layers[layer] = (summed(shares, rows, floors, window) * areas).astype(np.float32)
         return layers
 
-    def _floors(self, features: Features, groups: Groups, site: Site) -> Floats:
+    def _floors(self, features: Features, groups: Groups, site: StudyArea) -> Floats:
         """Each building's floors: as given, else from its height, else typical of its kind."""
         floors = np.full(len(features), np.nan)
         if self.height:

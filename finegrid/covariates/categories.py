@@ -8,14 +8,14 @@ import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
 from finegrid.core.arrays import Bools, Ints
-from finegrid.core.errors import InputError, listing, unknown
 from finegrid.core.limits import require_within_limit
 from finegrid.covariates.base import Covariate
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.names import fold
 from finegrid.io.options import VectorOptions
 from finegrid.io.sources import Source
 from finegrid.io.vectors import Features, Shape, read_features
+from finegrid.runtime.errors import InputError, listing, unknown
 
 UNKNOWN = "unknown"
 
@@ -55,7 +55,7 @@ class Categorised(Covariate, VectorOptions):
         wanted = [column for column in (self.category, *columns) if column]
         return read_features(self.path, columns=wanted, options=self, geometry=geometry)
 
-    def groups(self, features: Features, site: Site, near: Bools) -> Groups:
+    def groups(self, features: Features, site: StudyArea, near: Bools) -> Groups:
         """The chosen categories that occur near the grid, with all their rows, near or not."""
         if self.category is None:
             return {"": np.arange(len(features))}
@@ -81,7 +81,7 @@ class Categorised(Covariate, VectorOptions):
             site.tell(f"{blank:,} features have no {self.category!r}, and count as {UNKNOWN!r}.")
         return {name: np.flatnonzero(np.isin(codes, some)) for name, some in members.items()}
 
-    def _members(self, names: list[str], file: str, site: Site) -> dict[str, list[int]]:
+    def _members(self, names: list[str], file: str, site: StudyArea) -> dict[str, list[int]]:
         """The positions in `names` that make up each chosen category."""
         position = {fold(name): index for index, name in enumerate(names)}
 

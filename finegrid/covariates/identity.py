@@ -1,13 +1,7 @@
 """What a covariate's layers depend on: its keys, its inputs and its code."""
 
-import hashlib
-import inspect
-import json
 import os
-import sys
 from collections.abc import Iterable
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +10,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from finegrid.io.fingerprint import UNHASHED, fingerprint
-
-PACKAGE = Path(__file__).parents[1]
-LIBRARIES = ("pyogrio", "pyproj", "rasterio", "shapely")
+from finegrid.runtime.hashing import digest, package_source, source_of
 
 
 def fingerprints_of(keys: BaseModel) -> dict[str, str]:
@@ -34,12 +26,11 @@ def identity(keys: BaseModel, fingerprints: dict[str, str]) -> str | None:
     for key in fingerprints:
         # A file's folder does not matter, but its name appears in messages.
         values[key] = Path(values[key]).name if isinstance(values[key], str | Path) else None
-    code, shared = source_of(type(keys)), package_source("core", "io", "parcels", "covariates")
+    code, shared = (
+        source_of(type(keys)),
+        package_source("core", "spatial", "io", "parcels", "covariates"),
+    )
     return code and digest(code, shared, values, fingerprints)
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
 
 
 def _flat(keys: Iterable[tuple[Any, Any]], prefix: str = "") -> dict[str, Any]:
@@ -50,29 +41,6 @@ def _flat(keys: Iterable[tuple[Any, Any]], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
-
-
-@cache
-def source_of(kind: type) -> str | None:
-    """A hash of the files that define a class and its bases, or None, as in a notebook."""
-    hashed = hashlib.sha256(kind.__qualname__.encode())
-    for parent in kind.__mro__:
-        if parent.__module__.partition(".")[0] not in sys.stdlib_module_names:
-            try:
-                hashed.update(Path(inspect.getfile(parent)).read_bytes())
-            except (OSError, TypeError):
-                return None
-    return hashed.hexdigest()
-
-
-@cache
-def package_source(*folders: str) -> str:
-    """A hash of some of finegrid's own code, and of the versions of its geographic libraries."""
-    hashed = hashlib.sha256(" ".join(map(version, LIBRARIES)).encode())
-    for folder in folders:
-        for path in sorted((PACKAGE / folder).rglob("*.py")):
-            hashed.update(path.read_bytes())
-    return hashed.hexdigest()
 
 
 def _is_input(value: Any) -> bool:

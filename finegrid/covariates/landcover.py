@@ -4,17 +4,17 @@ from typing import Annotated
 
 from pydantic import Field
 
-from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.limits import require_within_limit
 from finegrid.covariates.base import Covariate, Layers
 from finegrid.covariates.categories import Several
 from finegrid.covariates.raster import single_band
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster
 from finegrid.io.sources import Source
+from finegrid.runtime.errors import InputError, listing
 
 Codes = Annotated[tuple[int, ...], Several]
 Classes = dict[str, tuple[int, ...]]
@@ -30,7 +30,7 @@ class LandCover(Covariate, RasterOptions):
         description="Codes by class, as { green = [3, 4] }. By default, each code is a class.",
     )
 
-    def read(self, site: Site) -> tuple[Raster, Classes]:
+    def read(self, site: StudyArea) -> tuple[Raster, Classes]:
         raster = single_band(site.open_raster(self.path, self, "codes"))
         codes = codes_under(raster, site, self.classes)
         if raster.absent_is_zero and not self.absent:
@@ -48,7 +48,7 @@ class LandCover(Covariate, RasterOptions):
         return {Layer(name, "share"): share for name, share in zip(classes, shares, strict=True)}
 
 
-def codes_under(raster: Raster, site: Site, classes: Classes | None) -> list[int]:
+def codes_under(raster: Raster, site: StudyArea, classes: Classes | None) -> list[int]:
     """The codes under the grid. There must be some, and the classes must name at least one."""
     codes = raster.codes(site.grid)
     if not codes:

@@ -5,7 +5,6 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import unknown
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Covariate, Layers
@@ -13,12 +12,13 @@ from finegrid.covariates.categories import Several
 from finegrid.covariates.landcover import Codes, codes_under
 from finegrid.covariates.pixels import fine_pixel, per_cell
 from finegrid.covariates.raster import single_band
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions
 from finegrid.io.sources import Source
 from finegrid.parcels.cover import MappedCover
-from finegrid.parcels.landscape import METRICS, landscape_metrics
-from finegrid.parcels.patches import find_patches
+from finegrid.runtime.errors import unknown
+from finegrid.spatial.landscape import METRICS, landscape_metrics
+from finegrid.spatial.patches import find_patches
 
 
 class Landscape(Covariate, RasterOptions):
@@ -37,7 +37,7 @@ class Landscape(Covariate, RasterOptions):
             raise ValueError(unknown("metric", name, METRICS))
         return names
 
-    def read(self, site: Site) -> tuple[MappedCover, tuple[float, float]]:
+    def read(self, site: StudyArea) -> tuple[MappedCover, tuple[float, float]]:
         raster = single_band(site.open_raster(self.path, self, "codes"))
         pixel = fine_pixel(raster, site)
         codes_under(raster, site, self.classes)

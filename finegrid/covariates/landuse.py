@@ -6,16 +6,16 @@ import numpy as np
 from pydantic import Field
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Covariate, Layers
 from finegrid.covariates.shapes import Areas
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import VectorOptions
 from finegrid.io.sources import Source
 from finegrid.io.vectors import read_features
 from finegrid.parcels.classification import PROBABILITY
+from finegrid.runtime.errors import InputError, listing
 
 # Roads and slivers take up to about a third of a town, so less than this is a part left out.
 USUAL_COVER = 0.5
@@ -26,7 +26,7 @@ class LandUse(Covariate, VectorOptions):
 
     path: Source = Field(description="The folder that `finegrid landuse` wrote, or its parcels.")
 
-    def read(self, site: Site) -> tuple[Areas, dict[str, Floats]]:
+    def read(self, site: StudyArea) -> tuple[Areas, dict[str, Floats]]:
         in_folder = isinstance(self.path, Path) and self.path.is_dir()
         source = self.path / "parcels.gpkg" if in_folder else self.path
         parcels = read_features(source, options=self, geometry="polygon")

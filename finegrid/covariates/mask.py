@@ -6,7 +6,6 @@ import numpy as np
 from pydantic import Field
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Layers
@@ -14,11 +13,12 @@ from finegrid.covariates.categories import Categorised
 from finegrid.covariates.landcover import Codes, codes_under
 from finegrid.covariates.raster import is_raster, single_band
 from finegrid.covariates.shapes import Areas
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions
 from finegrid.io.sources import Source
+from finegrid.runtime.errors import InputError
 
-Cover = Callable[[Grid], Floats]
+MaskSource = Callable[[Grid], Floats]
 
 
 class Mask(Categorised, RasterOptions):
@@ -30,13 +30,13 @@ class Mask(Categorised, RasterOptions):
     )
     invert: bool = Field(False, description="Whether the input marks the habitable land instead.")
 
-    def read(self, site: Site) -> Cover:
+    def read(self, site: StudyArea) -> MaskSource:
         return self._from_raster(site) if is_raster(self.path) else self._from_polygons(site)
 
-    def layers(self, window: Grid, data: Cover) -> Layers:
+    def layers(self, window: Grid, data: MaskSource) -> Layers:
         return {Layer("", "share", role="mask"): data(window)}
 
-    def _from_raster(self, site: Site) -> Cover:
+    def _from_raster(self, site: StudyArea) -> MaskSource:
         raster = single_band(site.open_raster(self.path, self, "mask"))
         if self.category:
             raise InputError(
@@ -48,7 +48,7 @@ class Mask(Categorised, RasterOptions):
         masked = [code for code in codes if (code in marked) != self.invert]
         return lambda window: raster.cover(window, lambda pixels: np.isin(pixels, masked))
 
-    def _from_polygons(self, site: Site) -> Cover:
+    def _from_polygons(self, site: StudyArea) -> MaskSource:
         features = self.features("polygon")
         if self.classes:
             raise InputError(

@@ -10,19 +10,19 @@ from pydantic import Field
 from scipy import ndimage
 
 from finegrid.core.arrays import Floats, Ints, ratio
-from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.overlap import cell_shares
 from finegrid.covariates.base import Covariate, Layers
 from finegrid.covariates.categories import Several
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.bands import Band, Window
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster, open_raster
 from finegrid.io.sources import Source
 from finegrid.io.vectors import read_features
-from finegrid.parcels.tiles import window_under
+from finegrid.runtime.errors import InputError, listing
+from finegrid.spatial.tiles import window_under
 
 Month = Annotated[int, Field(ge=1, le=12)]
 FEW_MONTHS = 6
@@ -103,7 +103,7 @@ class NightLights(Covariate, RasterOptions):
         (), description="Years to average to one layer. By default each of the study's, or all."
     )
 
-    def read(self, site: Site) -> tuple[Site, Raster, Ints | None]:
+    def read(self, site: StudyArea) -> tuple[StudyArea, Raster, Ints | None]:
         """The composites, and the one that each time step takes if they change with time."""
         radiance = site.open_raster(self.path, self, "light")
         site.worth_caching = True
@@ -131,13 +131,13 @@ class NightLights(Covariate, RasterOptions):
         periods = [replace(each, ceiling=top) for each, top in zip(periods, ceilings, strict=True)]
         return site, replace(raw, periods=periods).raster(), step
 
-    def layers(self, window: Grid, data: tuple[Site, Raster, Ints | None]) -> Layers:
+    def layers(self, window: Grid, data: tuple[StudyArea, Raster, Ints | None]) -> Layers:
         site, composites, step = data
         amounts = composites.resample(window, "level") * site.areas(window)
         return {Layer("", "amount", timed=step is not None): amounts[0 if step is None else step]}
 
     def _periods(
-        self, radiance: Raster, cloudfree: Raster | None, mask: Raster | None, site: Site
+        self, radiance: Raster, cloudfree: Raster | None, mask: Raster | None, site: StudyArea
     ) -> tuple[list[Period], Ints | None]:
         months = _months(radiance)
         counted = _months(cloudfree).get_indexer(months) if cloudfree else np.arange(len(months))
@@ -156,7 +156,7 @@ class NightLights(Covariate, RasterOptions):
             periods.append(Period(bands, counted[bands], int(nearest)))
         return periods, step
 
-    def _spans(self, site: Site) -> tuple[list[Sequence[int]], Ints | None]:
+    def _spans(self, site: StudyArea) -> tuple[list[Sequence[int]], Ints | None]:
         """The years of each composite, where none stands for all."""
         if self.years or site.times.kind not in ("year", "date"):
             return [self.years], None
@@ -165,7 +165,9 @@ class NightLights(Covariate, RasterOptions):
         years, step = np.unique(np.asarray(of_steps, int), return_inverse=True)
         return [[year] for year in years.tolist()], step if len(years) > 1 else None
 
-    def _bands(self, months: pd.PeriodIndex, years: Sequence[int], name: str, site: Site) -> Ints:
+    def _bands(
+        self, months: pd.PeriodIndex, years: Sequence[int], name: str, site: StudyArea
+    ) -> Ints:
         monthly = months.freqstr == "M"
         usable = ~(months.month.isin(self.skip_months) & monthly)
         if absent := [year for year in years or () if year not in months.year[usable]]:
@@ -180,7 +182,7 @@ class NightLights(Covariate, RasterOptions):
             site.warn(f"a mean of {name} rests on the months {listing(months[bands])} alone.")
         return bands
 
-    def _brightest(self, raw: Composites, site: Site) -> Floats:
+    def _brightest(self, raw: Composites, site: StudyArea) -> Floats:
         """Each period's highest value within the reference polygons."""
         if self.ceiling_within is None:
             return np.full(len(raw.periods), np.inf)

@@ -7,18 +7,18 @@ import numpy as np
 from pyproj import Transformer
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
-from finegrid.core.projection import Bounds
-from finegrid.covariates.site import Site, reproject
+from finegrid.core.projection import Bounds, reproject
+from finegrid.covariates.site import StudyArea
 from finegrid.io.rasters import Raster
-from finegrid.parcels.tiles import TILE, window_under
+from finegrid.runtime.errors import InputError
+from finegrid.spatial.tiles import TILE, window_under
 
 # From a window of the raster, the cell of each of its pixels (or -1), and the number of cells.
-Measure = Callable[[Grid, Ints, int], Mapping[str, Floats]]
+PixelStatistic = Callable[[Grid, Ints, int], Mapping[str, Floats]]
 
 
-def fine_pixel(raster: Raster, site: Site) -> tuple[float, float]:
+def fine_pixel(raster: Raster, site: StudyArea) -> tuple[float, float]:
     """A pixel's height and width in metres. A cell must hold several to have a pattern."""
     size = (window_under(raster.grid, bounds_in(raster, site.grid)) or raster.grid).cell_size
     pixel, cell = max(size), min(site.grid.cell_size)
@@ -37,7 +37,7 @@ def bounds_in(raster: Raster, cells: Grid) -> Bounds:
 
 
 def per_cell(
-    raster: Raster, window: Grid, measure: Measure, names: Sequence[str], *, margin: int = 0
+    raster: Raster, window: Grid, measure: PixelStatistic, names: Sequence[str], *, margin: int = 0
 ) -> dict[str, Floats]:
     """Measure the pixels whose centres lie in each cell, a block of cells at a time."""
     (height, width), found = window.shape, np.full((len(names), *window.shape), np.nan, np.float32)

@@ -8,17 +8,17 @@ import numpy as np
 from pydantic import Field
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised
 from finegrid.covariates.rebinning import Timing
 from finegrid.covariates.shapes import Points
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.numbers import refuse_fill_values
 from finegrid.io.stamps import distinct_stamps
 from finegrid.io.vectors import Features
+from finegrid.runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class PointValues(Categorised, Timing):
         description="The value of a cell without points. By default no data for a mean, else 0.",
     )
 
-    def read(self, site: Site) -> Valued:
+    def read(self, site: StudyArea) -> Valued:
         features = self.features("point", self.value, self.time)
         values = features.numbers(self.value)
         refuse_fill_values(values, features.name, self.value)
@@ -82,7 +82,7 @@ class PointValues(Categorised, Timing):
             layers[layer] = cells.reshape((-1,) * data.timed + window.shape)
         return layers
 
-    def _steps(self, features: Features, site: Site) -> tuple[list[Ints], bool]:
+    def _steps(self, features: Features, site: StudyArea) -> tuple[list[Ints], bool]:
         if self.time is None:
             if self.hours or self.step:
                 raise InputError(f"{features.name}: `hours` and `step` need `time`, the column.")

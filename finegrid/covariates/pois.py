@@ -7,23 +7,23 @@ import numpy as np
 from pydantic import Field
 
 from finegrid.core.arrays import Floats
-from finegrid.core.density import REACH, gaussian_density, quartic_density
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, Role
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised, Several, layer_name
-from finegrid.covariates.distance import FAR, Nearest
 from finegrid.covariates.shapes import Points
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
+from finegrid.spatial.density import REACH, gaussian_density, quartic_density
+from finegrid.spatial.distance import FAR, Nearest
 
 ROLES: dict[str, Role] = {"count": "poi", "density": "poi_density", "distance": "distance"}
 
 
 @dataclass(frozen=True, eq=False)
-class Places:
+class PoiSet:
     """The points of one category."""
 
-    site: Site
+    site: StudyArea
     points: Points
     nearest: Nearest | None
 
@@ -42,7 +42,7 @@ class Pois(Categorised):
     )
     kernel: Literal["gaussian", "quartic"] = Field("gaussian", description="Shape of the kernel.")
 
-    def read(self, site: Site) -> dict[str, Places]:
+    def read(self, site: StudyArea) -> dict[str, PoiSet]:
         features = self.features("point")
         points = Points(site.grid, site.points(features))
         reach = {"count": 0, "density": REACH * self.bandwidth, "distance": FAR}
@@ -51,10 +51,10 @@ class Pois(Categorised):
         for category, rows in self.groups(features, site, near).items():
             xy = points.xy[rows]
             nearest = Nearest.of_points(xy, site.grid) if "distance" in self.measures else None
-            places[category] = Places(site, Points(site.grid, xy[near[rows]]), nearest)
+            places[category] = PoiSet(site, Points(site.grid, xy[near[rows]]), nearest)
         return places
 
-    def layers(self, window: Grid, data: dict[str, Places]) -> Layers:
+    def layers(self, window: Grid, data: dict[str, PoiSet]) -> Layers:
         return {
             Layer(
                 layer_name(measure, self.measures, category),
@@ -65,7 +65,7 @@ class Pois(Categorised):
             for category, places in data.items()
         }
 
-    def _measure(self, measure: str, places: Places, window: Grid) -> Floats:
+    def _measure(self, measure: str, places: PoiSet, window: Grid) -> Floats:
         if measure == "distance" and places.nearest:
             return places.nearest.metres(window)
         if measure == "count":

@@ -7,19 +7,19 @@ import numpy as np
 from pydantic import Field
 
 from finegrid.core.arrays import Floats, ratio
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, Nature
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised
 from finegrid.covariates.raster import require_shares
 from finegrid.covariates.shapes import Areas, spread
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.numbers import refuse_fill_values
+from finegrid.runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
-class Zones:
+class PolygonSet:
     """The polygons of one category, with their attribute if one is named."""
 
     areas: Areas
@@ -36,7 +36,7 @@ class Polygons(Categorised):
     )
     statistic: Literal["mean", "max"] = Field("mean", description="A unit's summary of its cells.")
 
-    def read(self, site: Site) -> dict[str, Zones]:
+    def read(self, site: StudyArea) -> dict[str, PolygonSet]:
         features = self.features("polygon", self.attribute)
         areas = Areas.of(features.to_crs(site.grid.crs).geometry)
         near = site.near(features, areas.boxes, everywhere=False)
@@ -45,7 +45,9 @@ class Polygons(Categorised):
             site.tell(f"{features.name} covers {covered:.0%} of the units' area.")
         groups = {k: rows[near[rows]] for k, rows in self.groups(features, site, near).items()}
         if self.attribute is None:
-            return {category: Zones(areas.dissolved(rows)) for category, rows in groups.items()}
+            return {
+                category: PolygonSet(areas.dissolved(rows)) for category, rows in groups.items()
+            }
         values = features.numbers(self.attribute)
         if np.isnan(values[near]).all():
             raise InputError(
@@ -57,17 +59,18 @@ class Polygons(Categorised):
         if self.nature == "share":
             require_shares(values[near], f"{features.name}, column {self.attribute!r},")
         return {
-            k: Zones(Areas.of(areas.polygons[rows]), values[rows]) for k, rows in groups.items()
+            k: PolygonSet(Areas.of(areas.polygons[rows]), values[rows])
+            for k, rows in groups.items()
         }
 
-    def layers(self, window: Grid, data: dict[str, Zones]) -> Layers:
+    def layers(self, window: Grid, data: dict[str, PolygonSet]) -> Layers:
         nature = self.nature if self.attribute else "share"
         return {
             Layer(category, nature, statistic=self.statistic): self._values(zones, window)
             for category, zones in data.items()
         }
 
-    def _values(self, zones: Zones, window: Grid) -> Floats:
+    def _values(self, zones: PolygonSet, window: Grid) -> Floats:
         if zones.values is None:
             return zones.areas.cover(window)
         if self.nature == "amount":

@@ -8,16 +8,16 @@ import pandas as pd
 from pydantic import Field
 
 from finegrid.core.arrays import Floats, ratio
-from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, Nature, Role
 from finegrid.core.limits import require_within_limit
 from finegrid.covariates.base import Covariate, Layers
 from finegrid.covariates.rebinning import Rebinning, Timing
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions, TableOptions
 from finegrid.io.rasters import Raster
 from finegrid.io.sources import Source
+from finegrid.runtime.errors import InputError, listing
 
 # A long stack is resampled in batches of about this many values.
 BATCH = 2**25
@@ -40,7 +40,7 @@ class RasterLayers(Covariate, Timing, RasterOptions):
         "are several, labelled with times, and the study has time steps or `hours` is set.",
     )
 
-    def read(self, site: Site) -> tuple[Raster, Rebinning | list[str]]:
+    def read(self, site: StudyArea) -> tuple[Raster, Rebinning | list[str]]:
         raster = site.open_raster(self.path, self, self.nature)
         if (stamps := self._stamps(raster, site)) is not None:
             return raster, self.rebinning(stamps, site, raster.name)
@@ -66,7 +66,7 @@ class RasterLayers(Covariate, Timing, RasterOptions):
             layers[layer] = array
         return layers
 
-    def _stamps(self, raster: Raster, site: Site) -> pd.Index | None:
+    def _stamps(self, raster: Raster, site: StudyArea) -> pd.Index | None:
         options = TableOptions(timezone=self.timezone)
         if self.timed is not None or self.hours or self.step:
             return None if self.timed is False else raster.stamps(options)

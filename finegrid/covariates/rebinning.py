@@ -10,10 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from scipy import sparse
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError, listing
 from finegrid.core.times import Times, in_window
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import TableOptions
+from finegrid.runtime.errors import InputError, listing
 
 DAY, HOUR = 1440, 60
 HOUR_OF_DAY = "hour of day"
@@ -83,7 +83,7 @@ class Timing(BaseModel):
         return Times.from_labels(_floor(stamps, self.step or own).unique(), kind)
 
     def rebinning(
-        self, stamps: pd.Index, site: Site, name: str, *, events: bool = False
+        self, stamps: pd.Index, site: StudyArea, name: str, *, events: bool = False
     ) -> Rebinning:
         """Average distinct stamps over each step. Times with no record at all are left out.
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer, SerializationInfo, ValidationInfo
 
-from finegrid.core.registry import Registry
 from finegrid.covariates.base import Covariate
+from finegrid.runtime.registry import Registry
 
 KINDS: Registry[Covariate] = Registry(
     "covariate kind",

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
-from finegrid.core.lines import Segments
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised, Several, layer_name
-from finegrid.covariates.distance import FAR, Nearest
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
+from finegrid.spatial.distance import FAR, Nearest
+from finegrid.spatial.lines import Segments
 
 Network = dict[str, tuple[Segments, Nearest | None]]
 
@@ -23,7 +23,7 @@ class Roads(Categorised):
         ("length",), min_length=1, description='Any of "length" and "distance".'
     )
 
-    def read(self, site: Site) -> Network:
+    def read(self, site: StudyArea) -> Network:
         features = self.features("line")
         lines = features.to_crs(site.grid.crs).geometry
         distant = "distance" in self.measures

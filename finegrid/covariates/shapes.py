@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.grid import Grid
 from finegrid.core.overlap import cell_shares
-from finegrid.covariates.site import Site, touching
+from finegrid.covariates.site import StudyArea, touching
 
 # Cover is measured on a grid of at most about this many cells along a side.
 COVER_SIDE = 512
@@ -80,7 +80,7 @@ class Areas:
         """The share of each cell under any polygon, for polygons that do not overlap."""
         return self.shares(window).sum(axis=0).clip(0, 1).reshape(window.shape)
 
-    def cover_of_units(self, site: Site) -> float:
+    def cover_of_units(self, site: StudyArea) -> float:
         """The share of the units' area under the polygons, to within the cells along borders."""
         grid, factor = site.grid, -(-max(site.grid.shape) // COVER_SIDE)
         shape = -(-grid.shape[0] // factor), -(-grid.shape[1] // factor)

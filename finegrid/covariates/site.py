@@ -7,18 +7,18 @@ from typing import Any
 import geopandas as gpd
 import numpy as np
 import shapely
-from pyproj import CRS, Transformer
+from pyproj import CRS
 
 from finegrid.core.arrays import Bools, Floats
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
-from finegrid.core.projection import Bounds
+from finegrid.core.projection import Bounds, reproject
 from finegrid.core.times import Times
 from finegrid.covariates.absence import Content, settle_absence
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster, open_raster
-from finegrid.io.regrid import full_turn
 from finegrid.io.vectors import Features
+from finegrid.runtime.errors import InputError
+from finegrid.spatial.regrid import full_turn
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ FULL_RASTER, FULL_FEATURES = 0.999, 0.8
 
 
 @dataclass(eq=False)
-class Site:
+class StudyArea:
     """The entry's name, the units in the grid's CRS, the whole grid and the time steps.
 
     `facts` collects what `describe` reports.
@@ -124,12 +124,6 @@ def touching(boxes: Floats, bounds: Bounds | Floats) -> Bools:
     west, south, east, north = bounds
     across = (boxes[:, 0] <= east) & (boxes[:, 2] >= west)
     return across & (boxes[:, 1] <= north) & (boxes[:, 3] >= south)
-
-
-def reproject(xy: Floats, source: CRS, target: CRS) -> Floats:
-    if source == target:
-        return xy
-    return np.column_stack(Transformer.from_crs(source, target, always_xy=True).transform(*xy.T))
 
 
 def _inside(units: gpd.GeoSeries, grid: Grid) -> Floats:

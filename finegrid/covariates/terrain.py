@@ -11,7 +11,7 @@ from finegrid.core.layers import Layer
 from finegrid.covariates.base import Covariate, Layers
 from finegrid.covariates.categories import Several, layer_name
 from finegrid.covariates.raster import single_band
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster
 from finegrid.io.sources import Source
@@ -28,13 +28,13 @@ class Terrain(Covariate, RasterOptions):
     )
     unit: Literal["metres", "feet"] = Field("metres", description="Unit of the stored heights.")
 
-    def read(self, site: Site) -> tuple[Site, Raster, int]:
+    def read(self, site: StudyArea) -> tuple[StudyArea, Raster, int]:
         raster = single_band(site.open_raster(self.path, self))
         # Cells finer than the pixels form terraces, so neighbours are taken a pixel away.
         stride = max(round(max(raster.grid.cell_size) / min(site.grid.cell_size)), 1)
         return site, raster, stride
 
-    def layers(self, window: Grid, data: tuple[Site, Raster, int]) -> Layers:
+    def layers(self, window: Grid, data: tuple[StudyArea, Raster, int]) -> Layers:
         site, raster, stride = data
         altitude = raster.resample(window.padded(stride), "level")[0] * METRES[self.unit]
         values = {"altitude": altitude[stride:-stride, stride:-stride]}

@@ -11,12 +11,12 @@ from finegrid.core.layers import Layer
 from finegrid.covariates.base import Covariate, Layers
 from finegrid.covariates.pixels import bounds_in, fine_pixel, per_cell
 from finegrid.covariates.raster import single_band
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster
 from finegrid.io.sources import Source
 from finegrid.parcels.attributes import grey_span
-from finegrid.parcels.texture import PAPER_GLCM, SPECTRAL, Glcm, spectral_attributes
+from finegrid.spatial.texture import PAPER_GLCM, SPECTRAL, Glcm, spectral_attributes
 
 
 class Image(RasterOptions):
@@ -40,7 +40,7 @@ class Image(RasterOptions):
 class Texture(Covariate, Image):
     """Four moments and four co-occurrence measures of the pixels in each cell."""
 
-    def read(self, site: Site) -> tuple[Raster, tuple[float, float]]:
+    def read(self, site: StudyArea) -> tuple[Raster, tuple[float, float]]:
         raster = single_band(site.open_raster(self.path, self))
         fine_pixel(raster, site)
         return raster, grey_span(raster, bounds_in(raster, site.grid))

@@ -6,9 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from finegrid.core.errors import InputError
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
+from finegrid.runtime.errors import InputError
 
 Mode = Literal["incremental", "leave_one_out", "all_subsets", "full"]
 MOST_SETS_FOR_SUBSETS = 8

@@ -1,4 +1,4 @@
-"""Models x covariate selections, each put through the same trials."""
+"""Models x covariate selections, each put through the same holdouts."""
 
 import logging
 import time
@@ -13,18 +13,18 @@ import pandas as pd
 from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.metrics import scores
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
-from finegrid.core.residuals import CHECKS, predictive_checks
-from finegrid.covariates.messages import Message, recorded, repeat
 from finegrid.evaluation.ablation import Selection
-from finegrid.evaluation.calibration import own_checks
+from finegrid.evaluation.holdouts import FromParents, Holdout
 from finegrid.evaluation.resuming import FinishedFits, key_of, resumable
-from finegrid.evaluation.trials import FromParents, Trial
 from finegrid.models.base import Model, Predictive
 from finegrid.models.linear import Linear
+from finegrid.runtime.errors import InputError, NotApplicable
+from finegrid.runtime.messages import Message, recorded, repeat
+from finegrid.uncertainty.calibration import own_checks
+from finegrid.uncertainty.residuals import CHECKS, predictive_checks
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class Comparison:
 class _Fit:
     model: Model
     selection: Selection
-    trial: Trial
+    holdout: Holdout
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def cross_validate(
     region: Region,
     models: Mapping[str, Model],
     selections: Sequence[Selection],
-    trials: Sequence[Trial],
+    holdouts: Sequence[Holdout],
     *,
     inputs: str | None = None,
 ) -> Comparison:
@@ -70,12 +70,14 @@ def cross_validate(
     Given `inputs`, a hash of all that the region was built from, an interrupted call can resume.
     """
     pairs = list(product(models, selections))
-    fits = [_Fit(models[name], selection, trial) for name, selection in pairs for trial in trials]
+    fits = [
+        _Fit(models[name], selection, holdout) for name, selection in pairs for holdout in holdouts
+    ]
     yardstick = Linear(), Selection(tuple(region.sets[:1]))
-    fits += [_Fit(*yardstick, trial) for trial in trials]
+    fits += [_Fit(*yardstick, holdout) for holdout in holdouts]
     outcomes = _outcomes(region, fits, inputs)
     *groups, baseline = (
-        outcomes[start : start + len(trials)] for start in range(0, len(fits), len(trials))
+        outcomes[start : start + len(holdouts)] for start in range(0, len(fits), len(holdouts))
     )
 
     rows, tables = [], []
@@ -97,14 +99,14 @@ def cross_validate(
         5, "relative_rmse", table["rmse"] / _scores(_predictions(region, baseline))["rmse"]
     )
     predictions = pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
-    return Comparison(table, predictions, _displaced(region, selections, trials))
+    return Comparison(table, predictions, _displaced(region, selections, holdouts))
 
 
 def _outcomes(region: Region, fits: Sequence[_Fit], inputs: str | None) -> list[_Outcome]:
     """Run the fits that no interrupted call has finished. A failed one is always tried again."""
     data = inputs and key_of(inputs, region.member, region.counts, region.layers)
     finished = FinishedFits(data, {id(fit.model): fit.model for fit in fits}.values())
-    keys = [data and key_of(fit.selection, fit.trial) for fit in fits]
+    keys = [data and key_of(fit.selection, fit.holdout) for fit in fits]
     kept = [finished.recall(fit.model, key) for fit, key in zip(fits, keys, strict=True)]
     if any(kept):
         log.info("Resuming: %d of %d fits were finished before.", sum(map(bool, kept)), len(fits))
@@ -137,13 +139,13 @@ def _told(region: Region, fit: _Fit) -> tuple[_Outcome, list[Message]]:
 def _attempt(region: Region, fit: _Fit) -> _Outcome:
     start = time.thread_time()
     try:
-        training = fit.trial.training(region)
+        training = fit.holdout.training(region)
         layers, _ = fit.selection.layers(training)
         model: Model = clone(fit.model).fit(training.select(layers))
-        units, predicted = fit.trial.predict(model, region.select(layers))
+        units, predicted = fit.holdout.predict(model, region.select(layers))
         checks = None
         # Shares of a parent's known total are not what a model's own distribution describes.
-        if isinstance(model, Predictive) and not isinstance(fit.trial, FromParents):
+        if isinstance(model, Predictive) and not isinstance(fit.holdout, FromParents):
             checks = own_checks(model, region.select(layers).subset(units))
         return _Outcome(units, predicted, time.thread_time() - start, checks=checks)
     except NotApplicable as error:
@@ -225,12 +227,12 @@ def _calibration(predictions: pd.DataFrame) -> dict[str, float]:
 
 
 def _displaced(
-    region: Region, selections: Sequence[Selection], trials: Sequence[Trial]
+    region: Region, selections: Sequence[Selection], holdouts: Sequence[Holdout]
 ) -> pd.DataFrame:
     pruned = [selection for selection in selections if selection.threshold is not None]
     rows = [
         {"covariates": selection.name, **asdict(displacement)}
-        for training in (trial.training(region) for trial in trials if pruned)
+        for training in (holdout.training(region) for holdout in holdouts if pruned)
         for selection in pruned
         for displacement in selection.layers(training)[1]
     ]

@@ -11,7 +11,6 @@ from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
 from finegrid.core.cells import Cells
-from finegrid.core.errors import NotApplicable
 from finegrid.core.folds import random_folds
 from finegrid.core.importance import partial_dependence, permutation_importance, typical_values
 from finegrid.core.layers import Layer
@@ -19,6 +18,7 @@ from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.core.views import BlockView
 from finegrid.models.base import Model
+from finegrid.runtime.errors import NotApplicable
 
 CELLS_PER_UNIT = 24
 SCALING_CELLS = 20_000

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from finegrid.covariates.identity import digest, package_source, source_of
-from finegrid.io.cache import Cache
 from finegrid.io.fingerprint import fingerprint
-from finegrid.io.journal import Journal
 from finegrid.models.base import Model
+from finegrid.runtime.cache import Cache
+from finegrid.runtime.hashing import digest, package_source, source_of
+from finegrid.runtime.journal import Journal
 
 log = logging.getLogger(__name__)
 

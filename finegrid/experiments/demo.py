@@ -8,20 +8,20 @@ import geopandas as gpd
 import pandas as pd
 
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import require_choice
 from finegrid.covariates import imagery
 from finegrid.evaluation.comparison import cross_validate
 from finegrid.experiments import city
-from finegrid.experiments.comparing import CompareRun, compare
-from finegrid.experiments.mapping import make_map
-from finegrid.experiments.notes import all_notes, noting
-from finegrid.experiments.provenance import package_versions
-from finegrid.experiments.runs import Run
-from finegrid.experiments.scoring import score
-from finegrid.experiments.study import load_study
-from finegrid.io.folders import staged_folder
 from finegrid.report.page import Section
 from finegrid.report.posterior import forms_section
+from finegrid.runs.base import Run
+from finegrid.runs.comparing import CompareRun, compare
+from finegrid.runs.folders import staged_folder
+from finegrid.runs.mapping import make_map
+from finegrid.runs.scoring import score
+from finegrid.runtime.errors import require_choice
+from finegrid.runtime.hashing import package_versions
+from finegrid.runtime.notes import all_notes, noting
+from finegrid.study.document import load_study
 
 PAPERS_BAYES = {"support": "unit", "unit_term": False, "time_terms": 0}
 
@@ -65,8 +65,8 @@ def _bayes_forms(compared: CompareRun, truth: Path) -> Section:
     """The default beside the paper's form, on all covariates and the same folds."""
     study, region, full = compared.study, compared.region, compared.selections[-1]
     forms = {"bayes": study.model("bayes"), "paper": study.model("bayes", **PAPERS_BAYES)}
-    trials = next(iter(compared.trials.values()))
-    paper = cross_validate(region, {"paper": forms["paper"]}, [full], trials)
+    holdouts = next(iter(compared.holdouts.values()))
+    paper = cross_validate(region, {"paper": forms["paper"]}, [full], holdouts)
     scores = pd.concat([compared.scores, paper.scores])
     scores = scores[scores["covariates"] == full.name].set_index("model").loc[list(forms)]
     region = region.select(full.layers(region)[0])

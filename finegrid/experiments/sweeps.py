@@ -1,4 +1,4 @@
-"""Sweeps: variants of models, at several resolutions, each put through the same trials."""
+"""Sweeps: variants of models, at several resolutions, each put through the same holdouts."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,18 +14,18 @@ from matplotlib.figure import Figure
 from finegrid.evaluation.ablation import Selection
 from finegrid.evaluation.comparison import cross_validate
 from finegrid.evaluation.resuming import key_of, resumable
-from finegrid.experiments.protocols import trials_by_split
-from finegrid.experiments.settings import SweepSettings
-from finegrid.experiments.study import Study, load_study
 from finegrid.io.documents import validate
 from finegrid.models.base import Model
 from finegrid.report.page import Section
 from finegrid.report.sweeps import sweep_figure, sweep_section
+from finegrid.study.document import Study, load_study
+from finegrid.study.protocols import holdouts_by_split
+from finegrid.study.settings import SweepSettings
 
 SCORES = ["covariates", "r2", "rmse", "mae", "density_r2", "seconds", "status", "reason"]
 PREDICTIONS = ["fold", "unit", "time", "area_km2", "observed", "predicted"]
 # Lists of values by parameter.
-Values = Mapping[str, Sequence[Any]]
+ParameterLists = Mapping[str, Sequence[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Sweep:
 
 def sweep(
     study: str | Path | Study,
-    models: Mapping[str, Values | Model] | None = None,
+    models: Mapping[str, ParameterLists | Model] | None = None,
     *,
     resolution: Sequence[float] | None = None,
 ) -> Sweep:
@@ -99,9 +99,9 @@ def score_variants(
             # Kept apart from a comparison's fits, or a fresh run would claim to be resuming.
             inputs = (identity := gridded.identity()) and f"sweep of {identity}"
             for turn, protocol in enumerate(protocols or [study.compare.protocol]):
-                splits = trials_by_split(study.replace(compare={"protocol": protocol}), region)
-                trials, everything = next(iter(splits.values())), Selection(tuple(region.sets))
-                done = cross_validate(region, models, [everything], trials, inputs=inputs)
+                splits = holdouts_by_split(study.replace(compare={"protocol": protocol}), region)
+                holdouts, everything = next(iter(splits.values())), Selection(tuple(region.sets))
+                done = cross_validate(region, models, [everything], holdouts, inputs=inputs)
                 scores = done.scores.set_index("model")[SCORES]
                 run = {name: len(predictions) + at for at, name in enumerate(models)}
                 predictions += [

@@ -17,10 +17,9 @@ from rasterio.enums import MaskFlags
 from rasterio.errors import RasterioError
 
 from finegrid.core.arrays import Bools, Floats
-from finegrid.core.errors import InputError
 from finegrid.io.vrt import vrt_sources, vrt_tiles
-
-Window = tuple[slice, slice]
+from finegrid.runtime.errors import InputError
+from finegrid.spatial.regrid import Window
 
 # Without these, GDAL reads a damaged picture to its end. Of a gzipped file it keeps an index,
 # in memory and beside the file, which outlives a change to that file.

@@ -5,13 +5,12 @@ import logging
 import numpy as np
 import pandas as pd
 
-from finegrid.core.errors import InputError, listing
 from finegrid.core.units import Units
 from finegrid.io.options import TABLE_DEFAULTS, VECTOR_DEFAULTS, TableOptions, VectorOptions
 from finegrid.io.panels import (
     NEW_BOUNDARIES,
     Counts,
-    Panel,
+    ValueTable,
     join_ids,
     named_columns,
     read_panel,
@@ -19,6 +18,7 @@ from finegrid.io.panels import (
 )
 from finegrid.io.tables import TableSource
 from finegrid.io.vectors import VectorSource, read_features
+from finegrid.runtime.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ def read_counts(
     return _with_counts(units, panel.onto(units.ids, units.source))
 
 
-def _with_counts(units: Units, panel: Panel) -> Units:
+def _with_counts(units: Units, panel: ValueTable) -> Units:
     groups = panel.columns if len(panel.columns) > 1 else None
     units = units.with_counts(panel.total, panel.times, groups=groups, source=panel.name)
     if not units.observed.any():

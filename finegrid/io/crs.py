@@ -6,8 +6,8 @@ from typing import Any
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
-from finegrid.core.errors import InputError
 from finegrid.core.projection import Bounds
+from finegrid.runtime.errors import InputError
 
 FEW_METRES = 5
 

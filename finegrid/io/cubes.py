@@ -21,9 +21,9 @@ from affine import Affine
 from numpy.typing import NDArray
 from pyproj import CRS
 
-from finegrid.core.errors import InputError, listing
 from finegrid.io.bands import Band, Stack, Window, unreadable
 from finegrid.io.names import find, fold
+from finegrid.runtime.errors import InputError, listing
 
 AXIS_NAMES = {
     "X": ("x", "lon", "longitude", "easting", "projection x coordinate"),

@@ -7,8 +7,8 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from finegrid.core.errors import InputError
 from finegrid.io.keys import Keys, Problems, explain, plain_key
+from finegrid.runtime.errors import InputError
 
 
 class Document(Keys):

@@ -6,7 +6,7 @@ from typing import Any, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from finegrid.core.errors import InputError, unknown
+from finegrid.runtime.errors import InputError, unknown
 
 
 class Problems(InputError):

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 
-from finegrid.core.errors import InputError, unknown
+from finegrid.runtime.errors import InputError, unknown
 
 FilePath = str | PathLike[str]
 

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from finegrid.core.errors import InputError
 from finegrid.core.sentinels import find_sentinel, spelled
 from finegrid.io.options import TableOptions
+from finegrid.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -20,9 +20,9 @@ import shapely
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError
 
-from finegrid.core.errors import InputError, listing
 from finegrid.io.names import find, fold, needed
 from finegrid.io.options import VectorOptions
+from finegrid.runtime.errors import InputError, listing
 
 IN_ARCHIVES = (".shp", ".gpkg", ".geojson", ".fgb")
 # Python lacks some of the ways to pack a zip that GDAL has. Such members go unchecked.

@@ -12,9 +12,9 @@ import pandas as pd
 import pyogrio
 from pyogrio.errors import FeatureError
 
-from finegrid.core.errors import InputError, listing
 from finegrid.io.names import find, fold
 from finegrid.io.ogr import address
+from finegrid.runtime.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 

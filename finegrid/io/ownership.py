@@ -12,10 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from finegrid.core.errors import InputError, listing
 from finegrid.core.parallel import run_tasks
 from finegrid.io.fingerprint import file_digest
-from finegrid.io.journal import Journal
+from finegrid.runtime.errors import InputError, listing
+from finegrid.runtime.journal import Journal
 
 log = logging.getLogger(__name__)
 # SHA-256 by path from a folder, with forward slashes.

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints, Labels
-from finegrid.core.errors import InputError, listing
 from finegrid.core.limits import require_counts_within_limit
 from finegrid.core.times import STATIC, Times
 from finegrid.io.names import existing, fold, words
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions, VectorOptions
 from finegrid.io.periods import ages_or_times
 from finegrid.io.stamps import distinct_stamps, is_stamp, parse_stamps
-from finegrid.io.tables import Table, TableSource, read_table
+from finegrid.io.tables import InputTable, TableSource, read_table
 from finegrid.io.vectors import read_attributes
+from finegrid.runtime.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ NEW_BOUNDARIES = "If the boundaries change between years, run one study per set 
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class ValueTable:
     """For each column of values, an array of (ids, time steps) with NaN where none is given."""
 
     name: str
@@ -41,11 +41,11 @@ class Panel:
         """The sum of the columns."""
         return np.sum(list(self.columns.values()), axis=0)
 
-    def take(self, rows: Ints) -> "Panel":
+    def take(self, rows: Ints) -> "ValueTable":
         columns = {name: values[rows] for name, values in self.columns.items()}
-        return Panel(self.name, self.ids[rows], self.times, columns)
+        return ValueTable(self.name, self.ids[rows], self.times, columns)
 
-    def onto(self, ids: Labels, name: str, *, strict: bool = True) -> "Panel":
+    def onto(self, ids: Labels, name: str, *, strict: bool = True) -> "ValueTable":
         """The values in the order of another file's ids.
 
         Rows that match none of them are refused if `strict`, as their values would be lost.
@@ -78,7 +78,7 @@ class Panel:
         for column, values in self.columns.items():
             columns[column] = np.full((len(ids), len(self.times)), np.nan)
             columns[column][rows[found]] = values[found]
-        return Panel(self.name, ids, self.times, columns)
+        return ValueTable(self.name, ids, self.times, columns)
 
 
 def join_ids(ids: Labels, onto: Labels) -> Ints:
@@ -110,7 +110,7 @@ def read_panel(
     count: Counts = None,
     time: str | None = None,
     options: TableOptions = TABLE_DEFAULTS,
-) -> Panel:
+) -> ValueTable:
     """Read a long table (with `time`), a wide one, or one with a single value per id.
 
     A wide table has hours, years or dates as headers: bare if `count` is absent, or in the place
@@ -130,7 +130,9 @@ def named_columns(count: Counts) -> list[str]:
     return [name for name in _as_list(count) if "*" not in name]
 
 
-def to_panel(table: Table, *, id: str, count: Counts = None, time: str | None = None) -> Panel:
+def to_panel(
+    table: InputTable, *, id: str, count: Counts = None, time: str | None = None
+) -> ValueTable:
     """As `read_panel`, for a table that is already read."""
     names = _as_list(count)
     if len({fold(name) for name in names}) < len(names):
@@ -145,7 +147,7 @@ def to_panel(table: Table, *, id: str, count: Counts = None, time: str | None = 
         )
     if names and names == named_columns(count):
         values = {name: table.numbers(name, labels=ids)[:, None] for name in names}
-        return Panel(table.name, ids, STATIC, values)
+        return ValueTable(table.name, ids, STATIC, values)
     wide = {name: _wide(table, id, ids, name) for name in names or ["*"]}
     times = {times for times, _ in wide.values()}
     if len(times) > 1:
@@ -153,7 +155,7 @@ def to_panel(table: Table, *, id: str, count: Counts = None, time: str | None = 
             f"{table.name}: {listing(names)} do not cover the same time steps. Check `count`."
         )
     columns = {name.replace("*", "").strip("_ ") or "count": v for name, (_, v) in wide.items()}
-    return Panel(table.name, ids, times.pop(), columns)
+    return ValueTable(table.name, ids, times.pop(), columns)
 
 
 def _as_list(count: Counts) -> list[str]:
@@ -165,7 +167,7 @@ def _loosely(id_: str) -> str:
     return text.lstrip("0") if text.isdigit() else text
 
 
-def _long(table: Table, id: str, names: list[str], time: str) -> Panel:
+def _long(table: InputTable, id: str, names: list[str], time: str) -> ValueTable:
     if not names:
         keys = table.position(id), table.position(time)
         names = [name for i, name in enumerate(table.columns) if i not in keys]
@@ -192,10 +194,10 @@ def _long(table: Table, id: str, names: list[str], time: str) -> Panel:
     for name in names:
         columns[name] = np.full((len(distinct), len(times)), np.nan)
         columns[name][rows, steps] = table.numbers(name, labels=ids)
-    return Panel(table.name, distinct, times, columns)
+    return ValueTable(table.name, distinct, times, columns)
 
 
-def _wide(table: Table, id: str, ids: Labels, pattern: str) -> tuple[Times, Floats]:
+def _wide(table: InputTable, id: str, ids: Labels, pattern: str) -> tuple[Times, Floats]:
     form = re.compile("(.+)".join(map(re.escape, pattern.split("*", 1))), re.IGNORECASE)
     key = table.position(id)
     labels = {

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from finegrid.core.errors import InputError
 from finegrid.core.times import Kind
 from finegrid.io.names import words
+from finegrid.runtime.errors import InputError
 
 NAMES: dict[Kind, str] = {
     "hour": "h hh hr hrs hour hours hourly hod hora heure stunde uur ora tunti 時 時間 時刻 시간",

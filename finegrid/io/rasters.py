@@ -14,16 +14,16 @@ from affine import Affine
 from numpy.typing import NDArray
 
 from finegrid.core.arrays import Bools
-from finegrid.core.errors import InputError, require_choice
 from finegrid.core.grid import Grid
 from finegrid.core.projection import Bounds
 from finegrid.core.sentinels import HUGE, find_sentinel, spelled
 from finegrid.io.bands import Band, Stack, Window
 from finegrid.io.crs import choose_crs
 from finegrid.io.options import RASTER_DEFAULTS, TABLE_DEFAULTS, RasterOptions, TableOptions
-from finegrid.io.regrid import Footprints, Placement, Values, full_turn
 from finegrid.io.stacks import RasterSource, open_stack, select_bands
 from finegrid.io.stamps import parse_stamps, times_in_labels
+from finegrid.runtime.errors import InputError, require_choice
+from finegrid.spatial.regrid import Footprints, Placement, Values, full_turn
 
 __all__ = ["Raster", "RasterOptions", "RasterSource", "grid_like", "open_raster"]
 

@@ -21,9 +21,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from finegrid.core.errors import InputError, listing
 from finegrid.io.names import find, fold
 from finegrid.io.options import TableOptions
+from finegrid.runtime.errors import InputError, listing
 
 Rows = Sequence[Sequence[Any]]
 

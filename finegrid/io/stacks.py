@@ -7,12 +7,12 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from finegrid.core.errors import InputError
 from finegrid.io.bands import Band, Stack, open_gdal
 from finegrid.io.names import FilePath, expand, find
 from finegrid.io.options import RasterOptions
-from finegrid.io.regrid import SNAP
 from finegrid.io.stamps import is_stamp
+from finegrid.runtime.errors import InputError
+from finegrid.spatial.regrid import SNAP
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from finegrid.core.errors import InputError
 from finegrid.io.numbers import Locate
 from finegrid.io.options import TableOptions
 from finegrid.io.periods import kind_of
+from finegrid.runtime.errors import InputError
 
 STEP = re.compile(r"(?:h|hr|hour|t|y|year)?[ _]?(\d{1,4})(?:[.,]0+)?(?: ?h)?", re.IGNORECASE)
 CLOCK = re.compile(r"(\d{1,2})(?::00){0,2} ?(?:([ap])\.?m\.?)?", re.IGNORECASE)

@@ -13,14 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike, NDArray
 
-from finegrid.core.errors import InputError, listing
 from finegrid.io.names import FilePath, existing, find, fold
 from finegrid.io.numbers import Locate, parse_numbers
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions
 from finegrid.io.sheets import read_delimited, read_workbook
 from finegrid.io.stamps import parse_stamps
+from finegrid.runtime.errors import InputError, listing
 
-__all__ = ["Table", "TableOptions", "TableSource", "read_table"]
+__all__ = ["InputTable", "TableOptions", "TableSource", "read_table"]
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ PARQUET = (".parquet", ".geoparquet", ".pq")
 OTHER_WORKBOOK = (".xls", ".xlsb", ".ods", ".numbers")
 
 
-class Table:
+class InputTable:
     """Raw cells, read as ids, text, numbers or times on request.
 
     A column is given by its name, in any letter case, or by its position. The index of `frame`
@@ -136,10 +136,10 @@ class Table:
 
 def read_table(
     source: TableSource, *, columns: Sequence[str] = (), options: TableOptions = TABLE_DEFAULTS
-) -> Table:
+) -> InputTable:
     """Read a table that must have `columns`. They also locate its header under any title rows."""
     if isinstance(source, pd.DataFrame):
-        table = Table(numbered(source), "the data frame", options)
+        table = InputTable(numbered(source), "the data frame", options)
     else:
         path = existing(source)
         try:
@@ -173,19 +173,21 @@ def to_frame(cells: pa.Table) -> pd.DataFrame:
     return numbered(cells.to_pandas(types_mapper=integers.get))
 
 
-def _read_file(path: Path, columns: Sequence[str], options: TableOptions) -> Table:
+def _read_file(path: Path, columns: Sequence[str], options: TableOptions) -> InputTable:
     suffix = path.suffix.lower()
     if suffix in WORKBOOK:
-        return Table(read_workbook(path, columns, options), path.name, options, plain_csv=False)
+        return InputTable(
+            read_workbook(path, columns, options), path.name, options, plain_csv=False
+        )
     if suffix in OTHER_WORKBOOK:
         raise InputError(f"{path.name}: {suffix} files cannot be read. Save it as .xlsx or CSV.")
     if suffix in PARQUET:
         try:
-            return Table(to_frame(pq.read_table(path)), path.name, options)
+            return InputTable(to_frame(pq.read_table(path)), path.name, options)
         except pa.ArrowException as error:
             raise InputError(f"{path.name} is not a whole Parquet file: {error}") from None
     frame, separator = read_delimited(path, columns, options)
-    return Table(frame, path.name, options, plain_csv=separator == ",")
+    return InputTable(frame, path.name, options, plain_csv=separator == ",")
 
 
 def _word(value: object) -> str:

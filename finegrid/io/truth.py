@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from finegrid.core.errors import InputError
 from finegrid.core.sentinels import impossible_counts, spelled
 from finegrid.io.options import VECTOR_DEFAULTS, VectorOptions
-from finegrid.io.panels import Panel, named_columns, read_panel, to_panel
+from finegrid.io.panels import ValueTable, named_columns, read_panel, to_panel
 from finegrid.io.tables import TableSource
 from finegrid.io.vectors import Features, VectorSource, read_features
+from finegrid.runtime.errors import InputError
 
 ROW = "row of the file"
 
@@ -23,7 +23,7 @@ def read_truth(
     table_id: str | None = None,
     time: str | None = None,
     options: VectorOptions = VECTOR_DEFAULTS,
-) -> tuple[Features, Panel]:
+) -> tuple[Features, ValueTable]:
     """Polygons, and their counts in the same order. `count` is a column or a pattern like "H*"."""
     if table is None and (time or table_id):
         raise InputError("--time and --table-id name columns of a table. Give it with --table.")

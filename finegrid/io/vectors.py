@@ -19,14 +19,14 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from finegrid.core.errors import InputError, listing
 from finegrid.core.projection import split_at_antimeridian
 from finegrid.io.crs import choose_crs
 from finegrid.io.names import FilePath, existing, fold, needed
 from finegrid.io.ogr import read_layer
 from finegrid.io.options import VECTOR_DEFAULTS, VectorOptions
 from finegrid.io.osm import read_osm
-from finegrid.io.tables import PARQUET, Table, is_table, numbered, read_table, to_frame
+from finegrid.io.tables import PARQUET, InputTable, is_table, numbered, read_table, to_frame
+from finegrid.runtime.errors import InputError, listing
 
 __all__ = ["Features", "VectorOptions", "VectorSource", "read_features"]
 
@@ -40,10 +40,10 @@ DIMENSIONS = {"point": 0, "line": 1, "polygon": 2}
 LATITUDES, LONGITUDES = ("lat", "latitude"), ("lon", "lng", "long", "longitude")
 
 
-class Features(Table):
+class Features(InputTable):
     """A table with a valid 2D geometry in each row. `geometry` is indexed from 0."""
 
-    def __init__(self, table: Table, geometry: gpd.GeoSeries) -> None:
+    def __init__(self, table: InputTable, geometry: gpd.GeoSeries) -> None:
         super().__init__(table.frame, table.name, table.options, plain_csv=table.plain_csv)
         self.geometry = geometry
 
@@ -106,14 +106,14 @@ def read_features(
     return features.take(~empty)
 
 
-def read_attributes(path: FilePath, options: VectorOptions) -> Table:
+def read_attributes(path: FilePath, options: VectorOptions) -> InputTable:
     """The table of a vector file, whatever its shapes and CRS are."""
     return _open(path, (), options, None)[0]
 
 
 def _open(
     source: VectorSource, columns: Sequence[str], options: VectorOptions, geometry: Shape | None
-) -> tuple[Table, Shapes, Any]:
+) -> tuple[InputTable, Shapes, Any]:
     if options.x or options.y:
         return _from_coordinates(source, columns, options)
     if isinstance(source, gpd.GeoSeries):
@@ -132,7 +132,7 @@ def _open(
         if is_table(path):
             return _from_coordinates(path, columns, options)
         cells, shapes, crs = read_layer(path, columns, options)
-        return Table(to_frame(cells), path.name, options), shapes, crs
+        return InputTable(to_frame(cells), path.name, options), shapes, crs
     except (UnicodeError, LookupError):
         raise InputError(
             f"{path.name}: its text is not {options.encoding or 'UTF-8'}. Set `encoding`, for "
@@ -156,14 +156,14 @@ def _open(
 
 def _from_frame(
     frame: gpd.GeoDataFrame, name: str, options: VectorOptions
-) -> tuple[Table, Shapes, Any]:
+) -> tuple[InputTable, Shapes, Any]:
     cells = numbered(frame.drop(columns=frame.active_geometry_name))
-    return Table(cells, name, options), frame.geometry.to_numpy(), frame.crs
+    return InputTable(cells, name, options), frame.geometry.to_numpy(), frame.crs
 
 
 def _from_coordinates(
     source: VectorSource, columns: Sequence[str], options: VectorOptions
-) -> tuple[Table, Shapes, Any]:
+) -> tuple[InputTable, Shapes, Any]:
     x, y = options.x, options.y
     if x is None or y is None:
         table = read_table(source, columns=columns, options=options)
@@ -185,7 +185,7 @@ def _from_coordinates(
 
 def _from_parquet(
     path: Path, columns: Sequence[str], options: VectorOptions
-) -> tuple[Table, Shapes, Any]:
+) -> tuple[InputTable, Shapes, Any]:
     schema = pq.ParquetDataset(path).schema
     if b"geo" not in (schema.metadata or {}):
         return _from_coordinates(path, columns, options)
@@ -193,7 +193,7 @@ def _from_parquet(
     names = needed(columns, [name for name in schema.names if name != shape], path.name)
     geometry = gpd.read_parquet(path, columns=[shape]).geometry
     cells = to_frame(pq.read_table(path, columns=names))
-    return Table(cells, path.name, options), geometry.to_numpy(), geometry.crs
+    return InputTable(cells, path.name, options), geometry.to_numpy(), geometry.crs
 
 
 def _clean(shapes: Shapes, wanted: Shape | None, name: str) -> Shapes:

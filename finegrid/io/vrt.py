@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError
 from finegrid.io.names import existing
+from finegrid.runtime.errors import InputError
 
 NAMES = ("SourceFilename", "SourceDataset", "SrcDataSource")
 # As in NETCDF:"a.nc":variable, and GPKG:a.gpkg:table.

@@ -22,9 +22,9 @@ from rasterio.io import MemoryFile
 
 from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
-from finegrid.core.scratch import is_large
 from finegrid.core.times import Times
 from finegrid.io.large import encode_on_disk, stepwise, write_band
+from finegrid.runtime.scratch import is_large
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -6,11 +6,11 @@ from scipy import linalg, optimize
 
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.base import nearest_observed_step
 from finegrid.models.robust import Robust
+from finegrid.runtime.errors import InputError, NotApplicable
 
 # A count's variance is taken to grow as (mean + FLOOR x the average count) ** POWER.
 POWER, FLOOR = 1.5, 0.05

@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, clone
 
 from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.cells import Cells
-from finegrid.core.errors import require_choice
 from finegrid.core.region import Region
 from finegrid.models.scope import guard
+from finegrid.runtime.errors import require_choice
 
 if TYPE_CHECKING:
     import xarray as xr

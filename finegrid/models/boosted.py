@@ -7,7 +7,6 @@ from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
 from finegrid.core.cells import Cells
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.additive import FLOOR, SAMPLE_CELLS, Additive
@@ -17,6 +16,7 @@ from finegrid.models.registry import make_model
 from finegrid.models.regression import require_count
 from finegrid.models.robust import Robust
 from finegrid.models.trees import Ensemble, from_xgboost
+from finegrid.runtime.errors import InputError, NotApplicable
 
 POWER = 1.3
 # Trees multiply the start, so a share of even weight lets them fill a cell that it left empty.
@@ -160,4 +160,4 @@ class Boosted(Robust):
 
 def sample_size(region: Region) -> int:
     """Enough cells to train on: about a hundred per unit of the whole study."""
-    return int(np.clip(100 * len(region.survey.ids), SAMPLE_CELLS, 10 * SAMPLE_CELLS))
+    return int(np.clip(100 * len(region.zonal.ids), SAMPLE_CELLS, 10 * SAMPLE_CELLS))

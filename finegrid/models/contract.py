@@ -13,7 +13,6 @@ from sklearn.base import clone
 
 from finegrid.core.allocation import allocate
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.layers import ArrayLayers, Layer
 from finegrid.core.overlap import cell_shares
@@ -25,6 +24,7 @@ from finegrid.models.corrections import Corrected
 from finegrid.models.daily import day_by_day
 from finegrid.models.robust import Robust
 from finegrid.models.wrapper import innermost
+from finegrid.runtime.errors import InputError
 
 
 def toy_region(

@@ -10,15 +10,15 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from finegrid.core.errors import InputError, NotApplicable, require_choice
 from finegrid.core.folds import random_folds
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.corrections.model import Corrected, building_layers, with_role
-from finegrid.models.features import Features, LayerValues
+from finegrid.models.features import FeatureMap, LayerValues
 from finegrid.models.forest import RandomForest, leaf_growth
 from finegrid.models.grades import Grades
 from finegrid.models.regression import require_count
+from finegrid.runtime.errors import InputError, NotApplicable, require_choice
 
 CANDIDATE_LEVELS = range(2, 9)
 MOST_LEVELS = 50
@@ -139,11 +139,11 @@ class CSFC(Corrected):
 class _FeatureForest(RandomForest):
     """The paper's forest, on given features."""
 
-    def __init__(self, given: Features, trees: int, leaf: int, seed: int) -> None:
+    def __init__(self, given: FeatureMap, trees: int, leaf: int, seed: int) -> None:
         settings = {"max_features": "sqrt", "min_samples_leaf": leaf}
         super().__init__(trees=trees, grid=settings, response="linear", seed=seed)
         self.given = given
         self.leaf = leaf
 
-    def features(self, region: Region) -> Features:
+    def features(self, region: Region) -> FeatureMap:
         return self.given

@@ -12,13 +12,13 @@ from sklearn.base import clone
 
 from finegrid.core.arrays import Bools, Floats
 from finegrid.core.cells import Cells
-from finegrid.core.errors import NotApplicable
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.core.views import cells_during, region_during
 from finegrid.models.base import Flag, Model
 from finegrid.models.scope import admitted
 from finegrid.models.wrapper import Wrapper, if_offered
+from finegrid.runtime.errors import NotApplicable
 
 if TYPE_CHECKING:
     import xarray as xr

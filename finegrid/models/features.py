@@ -13,12 +13,12 @@ from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 
 # Rows of features, and the row of each cell.
-Rows = tuple[Floats, Ints | slice]
+FeatureRows = tuple[Floats, Ints | slice]
 # From this many time steps on, finding the cells that are alike costs less than it saves.
 MANY_STEPS = 6
 
 
-class Features(Protocol):
+class FeatureMap(Protocol):
     @property
     def layers(self) -> tuple[Layer, ...]: ...
 
@@ -30,7 +30,7 @@ class Features(Protocol):
         """(units, time steps, features)."""
         ...
 
-    def of_cells(self, cells: Cells) -> Iterator[Rows]:
+    def of_cells(self, cells: Cells) -> Iterator[FeatureRows]:
         """The rows of each time step in turn, valid until the next are asked for."""
         ...
 
@@ -47,7 +47,7 @@ class LayerValues:
     def of_units(self, region: Region) -> Floats:
         return region.select(self.layers).panel
 
-    def of_cells(self, cells: Cells) -> Iterator[Rows]:
+    def of_cells(self, cells: Cells) -> Iterator[FeatureRows]:
         X, steps = cells.matrix(0, self.layers), len(cells.times)
         timed = [index for index, layer in enumerate(self.layers) if layer.timed]
         row: Ints | slice = slice(None)

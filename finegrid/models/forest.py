@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError, require_choice
 from finegrid.models.regression import Response, UnitRegression, importance_table, require_count
 from finegrid.models.trees import Ensemble, Forest, grow_forest
+from finegrid.runtime.errors import InputError, require_choice
 
 GRID: dict[str, Sequence[Any]] = {"max_features": (1 / 3, 2 / 3), "min_samples_leaf": (1, 3, 5)}
 # Settings are compared on forests of at most this many trees and about this many rows.

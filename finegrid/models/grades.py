@@ -13,7 +13,7 @@ from finegrid.core.breaks import natural_breaks
 from finegrid.core.cells import Cells
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
-from finegrid.models.features import Rows, distinct_rows
+from finegrid.models.features import FeatureRows, distinct_rows
 
 # A layer with more distinct values than this is rounded up to 11 binary digits for its breaks.
 MOST_DISTINCT = 2**16
@@ -36,7 +36,7 @@ class Grades:
         cls, region: Region, layers: Sequence[Layer], levels: int, plain: Sequence[Layer] = ()
     ) -> Self:
         """Find each layer's breaks over all cells and time steps of a region."""
-        tallies = {layer: _Tally() for layer in layers}
+        tallies = {layer: _Histogram() for layer in layers}
         for parts in region.map_blocks(partial(_tally, layers)):
             for layer, part in parts.items():
                 tallies[layer].add(part.values, part.area, part.rounded)
@@ -76,7 +76,7 @@ class Grades:
         panel = np.dstack([panel, *(region.column(layer)[:, :steps] for layer in self.plain)])
         return np.broadcast_to(panel, (*region.counts.shape, panel.shape[2]))
 
-    def of_cells(self, cells: Cells) -> Iterator[Rows]:
+    def of_cells(self, cells: Cells) -> Iterator[FeatureRows]:
         def column(layer: Layer, step: int) -> np.ndarray:
             read = partial(self.level, cells) if layer in self.limits else cells.column
             return read(layer, step)
@@ -112,7 +112,7 @@ class Grades:
         return units, np.dstack(parts).swapaxes(0, 1)
 
 
-class _Tally:
+class _Histogram:
     """The area under each distinct positive value of a layer, whatever order they come in."""
 
     def __init__(self) -> None:
@@ -131,8 +131,8 @@ class _Tally:
             self.add(self.values[:0], self.area[:0], rounded=True)
 
 
-def _tally(layers: Sequence[Layer], cells: Cells) -> dict[Layer, _Tally]:
-    tallies = {layer: _Tally() for layer in layers}
+def _tally(layers: Sequence[Layer], cells: Cells) -> dict[Layer, _Histogram]:
+    tallies = {layer: _Histogram() for layer in layers}
     habitable = cells.area > 0
     for layer, tally in tallies.items():
         for step in range(len(cells.times) if layer.timed else 1):

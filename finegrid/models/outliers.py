@@ -60,12 +60,12 @@ class Outliers:
         table = pd.DataFrame(columns | {"reason": reason}).iloc[odd]
         density = np.where(np.isnan(region.counts), counts[:, None], region.counts)
         density *= ((reason == ABOVE) * (1 - ratio(expected, counts)) / region.area)[:, None]
-        return cls(table, density[odd], table.index.get_indexer(region.member), region.survey.ids)
+        return cls(table, density[odd], table.index.get_indexer(region.member), region.zonal.ids)
 
     @classmethod
     def none(cls, region: Region) -> Self:
         table = pd.DataFrame(columns=["unit", "count", "expected", "reason"])
-        return cls(table, np.empty((0, len(region.times))), np.empty(0, int), region.survey.ids)
+        return cls(table, np.empty((0, len(region.times))), np.empty(0, int), region.zonal.ids)
 
     def without(self, region: Region) -> Region:
         """The other units of the region in which these were found."""

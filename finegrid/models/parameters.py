@@ -7,8 +7,8 @@ from typing import Any, get_type_hints
 import numpy as np
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from finegrid.core.errors import InputError, require_choice
 from finegrid.models.base import Model
+from finegrid.runtime.errors import InputError, require_choice
 
 LARGEST_SEED = 2**31 - 1
 _WORDS = {

@@ -8,10 +8,10 @@ import pandas as pd
 
 from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
-from finegrid.core.errors import NotApplicable, unknown
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.base import Model, scale_to_totals
+from finegrid.runtime.errors import NotApplicable, unknown
 
 
 class Proportional(Model):

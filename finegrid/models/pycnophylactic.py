@@ -9,11 +9,11 @@ from scipy import ndimage
 
 from finegrid.core.arrays import Floats, Ints, sum_by
 from finegrid.core.cells import Cells
-from finegrid.core.errors import NotApplicable
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.models.base import Model, nearest_observed_step
 from finegrid.models.regression import require_count
+from finegrid.runtime.errors import NotApplicable
 
 # The surface is solved whole, and kept for every time step.
 MOST_CELLS, MOST_VALUES = 25_000_000, 500_000_000

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from finegrid.core.errors import InputError, unknown
-from finegrid.core.registry import Registry
 from finegrid.models.base import Model
 from finegrid.models.corrections import Corrected
+from finegrid.runtime.errors import InputError, unknown
+from finegrid.runtime.registry import Registry
 
 MODELS: Registry[Model] = Registry(
     "model",

@@ -9,11 +9,11 @@ import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.cells import Cells
-from finegrid.core.errors import InputError, NotApplicable, require_choice
 from finegrid.core.region import Region
 from finegrid.models.base import nearest_observed_step, scale_to_totals
-from finegrid.models.features import Features, LayerValues
+from finegrid.models.features import FeatureMap, LayerValues
 from finegrid.models.robust import Robust
+from finegrid.runtime.errors import InputError, NotApplicable, require_choice
 
 Response = Literal["linear", "log"]
 
@@ -39,7 +39,7 @@ class UnitRegression(Robust):
     def tune(self, X: Floats, y: Floats, unit: Ints) -> None:
         """Choose settings once for all time steps: on the pooled rows, or on units' averages."""
 
-    def features(self, region: Region) -> Features:
+    def features(self, region: Region) -> FeatureMap:
         if not region.layers:
             raise NotApplicable("This model needs at least one covariate. Add one, or use area.")
         return LayerValues(region.layers)

@@ -8,10 +8,10 @@ import pandas as pd
 
 from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
-from finegrid.core.errors import listing
 from finegrid.core.region import Region
 from finegrid.models.base import Model
 from finegrid.models.outliers import Outliers
+from finegrid.runtime.errors import listing
 
 
 class Robust(Model):

@@ -7,11 +7,11 @@ from functools import wraps
 from typing import Any, TypeVar
 
 from finegrid.core.cells import Cells
-from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.core.times import Times
+from finegrid.runtime.errors import InputError, listing
 
 Place = TypeVar("Place", Cells, Region)
 Method = Callable[..., Any]

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError
 from finegrid.models.regression import Response, UnitRegression, importance_table, require_count
 from finegrid.models.trees import Ensemble, from_xgboost
+from finegrid.runtime.errors import InputError
 
 STOPPING_SHARE = 0.1
 # A few odd units set aside could stop a fit at once, and leave a flat map. So no fit stops before

@@ -1,10 +1,10 @@
 """The forest of Ye et al. (2019), against which the CSFC paper measures itself."""
 
-from finegrid.core.errors import NotApplicable
 from finegrid.core.region import Region
 from finegrid.models.corrections.model import with_role
-from finegrid.models.features import Features, LayerValues
+from finegrid.models.features import FeatureMap, LayerValues
 from finegrid.models.forest import RandomForest
+from finegrid.runtime.errors import NotApplicable
 
 # It sees POIs as kernel densities and distances, and knows nothing of buildings or phones.
 UNSEEN = ("poi", "footprint", "floor_area", "activity")
@@ -13,7 +13,7 @@ UNSEEN = ("poi", "footprint", "floor_area", "activity")
 class YeForest(RandomForest):
     """`rf` on distances to POIs and roads, POI densities, and the layers of the landscape."""
 
-    def features(self, region: Region) -> Features:
+    def features(self, region: Region) -> FeatureMap:
         if not with_role(region, "distance"):
             raise NotApplicable(
                 "The forest of Ye et al. needs the distance to POIs or roads. Add such a "

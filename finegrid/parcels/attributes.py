@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError, listing
 from finegrid.core.projection import Bounds
 from finegrid.io.rasters import Raster
 from finegrid.parcels.cover import Cover
-from finegrid.parcels.landscape import METRICS, landscape_metrics
-from finegrid.parcels.patches import find_patches
 from finegrid.parcels.points import WEEKEND, poi_attributes, post_attributes
 from finegrid.parcels.roads import metric_crs
-from finegrid.parcels.texture import PAPER_GLCM, SPECTRAL, Glcm, spectral_attributes
-from finegrid.parcels.tiles import Tile, per_parcel, window_under
+from finegrid.runtime.errors import InputError, listing
+from finegrid.spatial.landscape import METRICS, landscape_metrics
+from finegrid.spatial.patches import find_patches
+from finegrid.spatial.texture import PAPER_GLCM, SPECTRAL, Glcm, spectral_attributes
+from finegrid.spatial.tiles import Tile, per_parcel, window_under
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,13 @@ import shapely
 from pandas.api.types import is_numeric_dtype
 
 from finegrid.core.arrays import Bools, Floats, Ints
-from finegrid.core.errors import InputError, listing
 from finegrid.core.folds import Fold
 from finegrid.parcels.accuracy import Confusion
 from finegrid.parcels.forest import VotingForest
 from finegrid.parcels.labels import PURE
 from finegrid.parcels.protocol import Protocol
 from finegrid.parcels.roads import metric_crs
+from finegrid.runtime.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 

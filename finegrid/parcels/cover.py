@@ -11,12 +11,12 @@ import pandas as pd
 from scipy.ndimage import uniform_filter
 
 from finegrid.core.arrays import Floats, Ints, Labels
-from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.io.names import fold
 from finegrid.io.rasters import Raster
 from finegrid.parcels.forest import VotingForest
-from finegrid.parcels.tiles import Tile, window_under
+from finegrid.runtime.errors import InputError, listing
+from finegrid.spatial.tiles import Tile, window_under
 
 log = logging.getLogger(__name__)
 

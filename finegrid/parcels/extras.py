@@ -14,7 +14,7 @@ from finegrid.core.arrays import Floats, ratio
 from finegrid.io.rasters import Raster
 from finegrid.parcels.cover import shares_of_brightness
 from finegrid.parcels.roads import metric_crs
-from finegrid.parcels.tiles import Tile, moments_per_parcel
+from finegrid.spatial.tiles import Tile, moments_per_parcel
 
 log = logging.getLogger(__name__)
 

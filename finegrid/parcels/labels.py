@@ -8,7 +8,7 @@ import pandas as pd
 import shapely
 
 from finegrid.core.arrays import Labels, ratio
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

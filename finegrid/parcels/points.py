@@ -10,10 +10,10 @@ import shapely
 from scipy.spatial import KDTree
 
 from finegrid.core.arrays import Floats
-from finegrid.core.density import quartic_density
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
-from finegrid.parcels.tiles import Tile, moments_per_parcel
+from finegrid.runtime.errors import InputError
+from finegrid.spatial.density import quartic_density
+from finegrid.spatial.tiles import Tile, moments_per_parcel
 
 log = logging.getLogger(__name__)
 

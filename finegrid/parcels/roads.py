@@ -9,8 +9,8 @@ import shapely
 from pyproj import CRS
 
 from finegrid.core.arrays import Floats, Labels
-from finegrid.core.errors import InputError
 from finegrid.core.projection import is_true_to_scale, local_crs, metres_per_unit
+from finegrid.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from finegrid.core.region import Region
 from finegrid.evaluation.explanation import CELLS_PER_UNIT, Importance
 from finegrid.report.cartography import UnitMap, colour_bar, map_panels
-from finegrid.report.page import Block, Chart, Section, Table
+from finegrid.report.page import Chart, Content, Section, Table
 from finegrid.report.style import COLOURS, DIVERGING, INK, label_rows, panels, short, styled, tick
 from finegrid.report.words import joined, percent
 
@@ -122,7 +122,7 @@ def effects_section(
     coefficients: "xr.Dataset | None" = None,
 ) -> Section:
     """How the map's model responds to each covariate, and how these go together."""
-    blocks: list[Block] = []
+    blocks: list[Content] = []
     if (dependence.groupby("layer")["density"].agg(np.ptp) > 0).any():
         caption = (
             f"Partial dependence: the mean density that {model} predicts when one covariate is set "

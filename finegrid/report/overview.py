@@ -11,7 +11,7 @@ import shapely
 from finegrid.core.arrays import Bools, Floats, Ints, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
-from finegrid.core.scratch import scratch
+from finegrid.runtime.scratch import scratch
 
 CHUNK = 2**22
 LONGEST_SIDE = 4096

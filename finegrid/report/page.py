@@ -53,7 +53,7 @@ class Table:
         ]
 
 
-Block = str | Chart | Table | MapViewer
+Content = str | Chart | Table | MapViewer
 
 
 @dataclass(eq=False)
@@ -64,7 +64,7 @@ class Section:
     """
 
     title: str
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[Content] = field(default_factory=list)
     findings: list[str] = field(default_factory=list)
     methods: list[str] = field(default_factory=list)
 
@@ -83,7 +83,7 @@ class Page:
         return [sentence for section in self.sections for sentence in section.findings]
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[Content]:
         return [block for section in self.sections for block in section.blocks]
 
     def html(self) -> str:

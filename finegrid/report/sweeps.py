@@ -20,7 +20,7 @@ PROTOCOLS = {
 MOST_TICKS = 12
 
 
-class Curves(NamedTuple):
+class SweepLines(NamedTuple):
     """One panel: the column `rmse` against the column `x`, with a line per value of `series`."""
 
     rows: pd.DataFrame
@@ -29,7 +29,7 @@ class Curves(NamedTuple):
 
 
 @styled
-def curves_figure(curves: Mapping[str, Curves], *, columns: int = 3) -> Figure:
+def curves_figure(curves: Mapping[str, SweepLines], *, columns: int = 3) -> Figure:
     """Titled panels. Settings that are not numbers are listed down the side."""
     listed = [each.rows[each.x].nunique() for each in curves.values() if not _is_numeric(each)]
     height = max(3.0, 1.2 + 0.3 * max(listed, default=0))
@@ -78,7 +78,7 @@ def metres(resolution: float) -> str:
     return f"{number(resolution)} m"
 
 
-def _panels(scores: pd.DataFrame, labels: Sequence[str]) -> Iterator[tuple[str, Curves]]:
+def _panels(scores: pd.DataFrame, labels: Sequence[str]) -> Iterator[tuple[str, SweepLines]]:
     plain = []
     for model, rows in scores.groupby("model", sort=False):
         varied = [key for key in labels[1:] if rows[key].nunique() > 1]
@@ -88,17 +88,17 @@ def _panels(scores: pd.DataFrame, labels: Sequence[str]) -> Iterator[tuple[str, 
         x = max(varied, key=lambda key: rows[key].nunique())
         others = [f"{key} = " + rows[key].astype(str) for key in varied if key != x]
         parts = zip(*others, rows["resolution"].map(metres), strict=True)
-        yield str(model), Curves(rows, x, pd.Series(map(", ".join, parts), rows.index))
+        yield str(model), SweepLines(rows, x, pd.Series(map(", ".join, parts), rows.index))
     if plain:
         rows = pd.concat(plain)
-        yield "By resolution", Curves(rows, "resolution", rows["model"])
+        yield "By resolution", SweepLines(rows, "resolution", rows["model"])
 
 
-def _is_numeric(curves: Curves) -> bool:
+def _is_numeric(curves: SweepLines) -> bool:
     return curves.rows[curves.x].convert_dtypes().dtype.kind in "iuf"
 
 
-def _draw(axes: Axes, curves: Curves) -> None:
+def _draw(axes: Axes, curves: SweepLines) -> None:
     rows, x, series = curves
     numeric = _is_numeric(curves)
     # Values are spaced evenly, since lists such as 10, 100, 1000 are as usual as 1, 2, 3.

@@ -7,10 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from finegrid.core.arrays import Floats
-from finegrid.core.draws import Draws
 from finegrid.core.maps import CountMap
-from finegrid.core.residuals import CHECKS, predictive_checks
-from finegrid.evaluation.calibration import HeldOutCounts
 from finegrid.report.cartography import pictures_figure
 from finegrid.report.maps import FIGURE_PIXELS
 from finegrid.report.overview import Overview
@@ -18,6 +15,9 @@ from finegrid.report.page import Chart, Section
 from finegrid.report.scores import best_rows
 from finegrid.report.style import MUTED, legend_below, panels, series_styles, styled
 from finegrid.report.words import joined, number, percent, step_labels
+from finegrid.uncertainty.calibration import HeldOutCounts
+from finegrid.uncertainty.draws import Draws
+from finegrid.uncertainty.residuals import CHECKS, predictive_checks
 
 _KEPT = {
     "unit": "Every draw keeps each unit's count.",

@@ -9,8 +9,8 @@ from finegrid.analysis.dynamics import departure, find_centre, window_mean, wind
 from finegrid.analysis.profiles import profiles
 from finegrid.analysis.trends import GRADES, trends
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.times import Times
+from finegrid.runtime.errors import InputError, NotApplicable
 from tests.builders import CRS, box, region_of
 
 WEEK = pd.date_range("2024-06-03", periods=168, freq="h", tz="Europe/Helsinki")

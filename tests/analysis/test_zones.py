@@ -5,8 +5,8 @@ import shapely
 
 from finegrid.analysis.zones import Zones, zone_sums
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import InputError
 from finegrid.models.area import Area
+from finegrid.runtime.errors import InputError
 from tests.builders import CRS, X0, Y0, box, region_of
 
 

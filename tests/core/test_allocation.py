@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from finegrid.core.adjustment import adjust_census
 from finegrid.core.allocation import allocate
 from finegrid.core.layers import Layer
 from finegrid.models.area import Area
+from finegrid.study.adjustment import adjust_census
 from tests.builders import box, region_of
 
 WEIGHT = Layer("weight")

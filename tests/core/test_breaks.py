@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finegrid.core.breaks import natural_breaks
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 
 def deviation(values, weights, limits):

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from finegrid.core.errors import NotApplicable
 from finegrid.core.folds import buffered, forward_folds, group_folds, random_folds, spatial_folds
+from finegrid.runtime.errors import NotApplicable
 
 XY = np.random.default_rng(0).uniform(0, 10_000, (200, 2))
 

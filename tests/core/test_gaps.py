@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from benchmarks.cases import case
 from finegrid.core.allocation import allocate
-from finegrid.core.draws import Draws
 from finegrid.core.gaps import fill_gaps
-from finegrid.core.residuals import Errors
 from finegrid.core.times import Times
 from finegrid.models.area import Area
+from finegrid.uncertainty.draws import Draws
+from finegrid.uncertainty.residuals import Errors
 from tests.builders import box, region_of
 
 

@@ -5,8 +5,8 @@ import shapely
 from affine import Affine
 from pyproj import CRS
 
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
+from finegrid.runtime.errors import InputError
 from tests.builders import X0, Y0, box
 
 SHAPES = gpd.GeoSeries([box(30, 30, 970, 470)], crs=32632)

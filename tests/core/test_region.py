@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from finegrid.core import survey
+from finegrid.core import zonal as zonal
 from finegrid.core.allocation import allocate
 from finegrid.core.blocks import BlockPlan
-from finegrid.core.errors import InputError
 from finegrid.core.layers import Layer
 from finegrid.core.parallel import computing, run_tasks
 from finegrid.models.contract import toy_region
+from finegrid.runtime.errors import InputError
 from tests.builders import box, region_of
 
 LEVEL = Layer("level")
@@ -16,7 +16,7 @@ LEVEL = Layer("level")
 def test_nodata_leaves_the_unit_mean_alone_and_is_reported():
     region = region_of([box(0, 0, 400, 100)], [9], {LEVEL: [[1, 2, np.nan, 3]]})
     assert region.column(LEVEL).item() == pytest.approx(2)
-    assert region.survey.missing[LEVEL] == pytest.approx(0.25)
+    assert region.zonal.missing[LEVEL] == pytest.approx(0.25)
     assert region.cells().column(LEVEL).tolist() == [1, 2, 2, 3]
 
 
@@ -50,7 +50,7 @@ def test_blocks_change_nothing_even_when_they_split_units(block_cells):
     def density(cells):
         return np.column_stack([cells.column(nearby), cells.column(whole.layers[0], 1)]) + 1.0
 
-    assert len(cut.survey.blocks) > 2
+    assert len(cut.zonal.blocks) > 2
     np.testing.assert_allclose(cut.panel, whole.panel, rtol=1e-6, atol=1e-9)
     np.testing.assert_allclose(
         allocate(cut, density).to_xarray(), allocate(whole, density).to_xarray(), rtol=1e-5
@@ -86,8 +86,8 @@ def test_tasks_keep_their_order_nest_and_report_progress():
 
 
 def test_a_large_studys_samples_take_one_pass_and_do_not_depend_on_their_order(monkeypatch):
-    monkeypatch.setattr(survey, "MANY_PIECES", 10_000)
-    monkeypatch.setattr(survey, "FIRST_SAMPLE", 5000)
+    monkeypatch.setattr(zonal, "MANY_PIECES", 10_000)
+    monkeypatch.setattr(zonal, "FIRST_SAMPLE", 5000)
     region, other = (toy_region(side=120, block_cells=4000) for _ in range(2))
     expected, nearby = other.sample(1000).cells(), region.layers[3].around(300)
     region.sample(2000, [nearby])

@@ -3,9 +3,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from finegrid.core.errors import InputError
 from finegrid.core.times import Times
 from finegrid.core.units import Units
+from finegrid.runtime.errors import InputError
 from tests.builders import CRS, box, units_of
 
 PAIR = [box(0, 0, 100, 100), box(100, 0, 200, 100)]

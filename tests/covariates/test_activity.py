@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 import shapely
 
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.core.times import STATIC, Times
 from finegrid.covariates.activity import Activity
 from finegrid.io.counts import read_units
+from finegrid.runtime.errors import InputError
 from tests.builders import box
 from tests.covariates.inputs import GRID, bind, build, frame, points, tif
 

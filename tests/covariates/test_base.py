@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from pydantic import Field
 
-from finegrid.core.errors import InputError
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.core.times import STATIC, Times
 from finegrid.covariates.base import Covariate
-from finegrid.covariates.messages import recorded
 from finegrid.covariates.registry import KINDS
+from finegrid.runtime.errors import InputError
+from finegrid.runtime.messages import recorded
 from tests.builders import X0, box
 from tests.covariates.inputs import GRID, UNITS, bind, build, frame, grid_in, lines, points, tif
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 import shapely
 
-from finegrid.core.errors import InputError
 from finegrid.core.region import Region
+from finegrid.runtime.errors import InputError
 from tests.builders import box
 from tests.covariates.inputs import (
     CELLS,

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from finegrid.core.errors import InputError
 from finegrid.covariates import pixels
-from finegrid.parcels.landscape import landscape_metrics
-from finegrid.parcels.patches import find_patches
-from finegrid.parcels.texture import Glcm
+from finegrid.runtime.errors import InputError
+from finegrid.spatial.landscape import landscape_metrics
+from finegrid.spatial.patches import find_patches
+from finegrid.spatial.texture import Glcm
 from tests.builders import box
 from tests.covariates.inputs import GRID, bind, build, frame, grid_in, overlaid, tif
 

@@ -156,7 +156,7 @@ def test_mumbai_has_no_monsoon_holes(data):
     level = np.median(years, axis=1)
     assert (np.abs(level[1:-1] / (level[:-2] + level[2:]) * 2 - 1) < 0.1).all()
     # What is missing is the sliver of the wards that lies past the raster's edge.
-    assert region.survey.missing[layer] < 0.003
+    assert region.zonal.missing[layer] < 0.003
 
 
 def test_a_geographic_grid_has_true_areas(data):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from finegrid.core.errors import InputError
 from finegrid.core.times import Times
+from finegrid.runtime.errors import InputError
 from tests.covariates.inputs import FEET, GRID, bind, build, grid_in, tif
 
 RNG = np.random.default_rng(0)

@@ -3,14 +3,14 @@ import pytest
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 
-from finegrid.core.errors import InputError
 from finegrid.core.folds import random_folds
 from finegrid.evaluation.ablation import Selection, selections
 from finegrid.evaluation.comparison import cross_validate
-from finegrid.evaluation.trials import FromParents, HeldOut
+from finegrid.evaluation.holdouts import FromParents, HeldOutUnits
 from finegrid.models.area import Area
 from finegrid.models.contract import toy_region
 from finegrid.models.linear import Linear
+from finegrid.runtime.errors import InputError
 
 
 class Brittle(Area):
@@ -27,9 +27,9 @@ def region():
 
 @pytest.fixture(scope="module")
 def result(region):
-    trials = [HeldOut(fold) for fold in random_folds(len(region), 4)]
+    holdouts = [HeldOutUnits(fold) for fold in random_folds(len(region), 4)]
     tried = [Selection(()), *selections(region.sets)]
-    return cross_validate(region, {"lm": Linear(), "brittle": Brittle()}, tried, trials)
+    return cross_validate(region, {"lm": Linear(), "brittle": Brittle()}, tried, holdouts)
 
 
 def test_scores_equal_scikit_learns_on_the_pooled_predictions(region, result):

@@ -3,11 +3,11 @@ import pandas as pd
 import pytest
 
 import finegrid
-from finegrid.core.errors import InputError
 from finegrid.experiments.sweeps import Variant, score_variants
 from finegrid.models.area import Area
 from finegrid.models.corrections import Corrected
 from finegrid.models.linear import Linear
+from finegrid.runtime.errors import InputError
 from tests.experiments.csfc.towns import town
 
 

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from shapely import Polygon, box
 
-from finegrid.core.errors import InputError
 from finegrid.io.counts import read_counts, read_units
 from finegrid.io.panels import join_ids, read_panel
 from finegrid.io.tables import TableOptions
+from finegrid.runtime.errors import InputError
 
 ZONE = "Europe/Helsinki"
 

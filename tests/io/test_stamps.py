@@ -3,8 +3,8 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from finegrid.core.errors import InputError
 from finegrid.io.tables import TableOptions, read_table
+from finegrid.runtime.errors import InputError
 
 
 def stamps(cells, **options):

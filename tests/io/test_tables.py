@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from finegrid.core.errors import InputError
 from finegrid.io.tables import TableOptions, read_table
+from finegrid.runtime.errors import InputError
 
 CLEAN = 'id,name,people\n001,Töölö,1234.5\n002,"Kallio, east",7\n010,Pasila,\n'
 SAVED = {

@@ -11,8 +11,8 @@ import pytest
 import shapely
 from shapely import LineString, Point, Polygon, box
 
-from finegrid.core.errors import InputError
 from finegrid.io.vectors import VectorOptions, read_features
+from finegrid.runtime.errors import InputError
 
 SQUARES = [box(500_000 + x, 6.7e6, 500_100 + x, 6.7e6 + 100) for x in (0, 100)]
 LON_LAT = {"x": "lon", "y": "lat", "crs": "EPSG:4326"}

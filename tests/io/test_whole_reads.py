@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 import shapely
 
-from finegrid.core.errors import InputError
 from finegrid.io.counts import read_units
 from finegrid.io.tables import read_table
 from finegrid.io.vectors import VectorOptions, read_features
+from finegrid.runtime.errors import InputError
 from tests.io.test_vectors import osm_pbf
 
 CORNERS = [(25, 60, {}), (25.001, 60, {}), (25.001, 60.001, {})]

@@ -3,12 +3,12 @@ import pytest
 from scipy import optimize, sparse
 
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import NotApplicable
 from finegrid.core.layers import Layer
 from finegrid.models import pycnophylactic
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.proportional import Proportional
 from finegrid.models.pycnophylactic import Pycnophylactic
+from finegrid.runtime.errors import NotApplicable
 from tests.builders import box, region_of
 
 LAYERS = {

@@ -5,7 +5,6 @@ from scipy import stats
 from benchmarks.bench_accuracy import useless_layers, useless_ratio
 from benchmarks.cases import PLANS, case, simulated_case
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import NotApplicable
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.additive import Additive
@@ -16,6 +15,7 @@ from finegrid.models.auto.stacking import SplitTest
 from finegrid.models.boosted import Boosted
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.registry import make_model
+from finegrid.runtime.errors import NotApplicable
 from tests.builders import box, region_of
 
 TARGETS = {

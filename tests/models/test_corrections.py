@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
@@ -18,6 +17,7 @@ from finegrid.models.corrections import Corrected, smoothing
 from finegrid.models.linear import Linear
 from finegrid.models.proportional import Proportional
 from finegrid.models.pycnophylactic import Pycnophylactic
+from finegrid.runtime.errors import InputError, NotApplicable
 from tests.builders import box, region_of
 
 WEIGHT, MASK = Layer("weight"), Layer("water", "share", role="mask")

@@ -4,7 +4,6 @@ import pytest
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.metrics import r2_score
 
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.folds import random_folds
 from finegrid.core.layers import Layer
 from finegrid.models import grades
@@ -12,6 +11,7 @@ from finegrid.models.contract import check_model, toy_region
 from finegrid.models.csfc import CSFC
 from finegrid.models.grades import Grades
 from finegrid.models.trees import grow_forest
+from finegrid.runtime.errors import InputError, NotApplicable
 from tests.builders import box, region_of
 
 SHOPS, BANKS = Layer("shops", "amount", role="poi"), Layer("banks", "amount", role="poi")

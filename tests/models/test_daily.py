@@ -5,13 +5,13 @@ import pandas as pd
 import pytest
 
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import NotApplicable
 from finegrid.core.times import Times
 from finegrid.models.base import Probabilistic
 from finegrid.models.bayes import Bayes
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.daily import day_by_day
 from finegrid.models.linear import Linear
+from finegrid.runtime.errors import NotApplicable
 
 
 def dated(steps, freq, **options):

@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 import shapely
 
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.grid import Grid
 from finegrid.core.layers import ArrayLayers, Layer
 from finegrid.core.region import Region
@@ -12,6 +11,7 @@ from finegrid.models.contract import check_model, toy_region
 from finegrid.models.gtwr.kernel import Kernel
 from finegrid.models.gwr import GWR, MGWR, fitting, multiscale
 from finegrid.models.registry import make_model
+from finegrid.runtime.errors import InputError, NotApplicable
 from tests.models.gtwr.georgia import COVARIATES, RUNS, counties, listwise
 
 

@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from benchmarks.cases import NAMES, case
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.layers import Layer
 from finegrid.models import features
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.forest import RandomForest
 from finegrid.models.registry import make_model
 from finegrid.models.xgboost import XGBoost
+from finegrid.runtime.errors import InputError, NotApplicable
 from tests.builders import box, region_of
 
 

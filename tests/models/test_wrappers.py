@@ -9,12 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from finegrid.core.errors import InputError
 from finegrid.core.times import Times
 from finegrid.core.views import region_during
-from finegrid.evaluation.calibration import held_out_counts
-from finegrid.experiments.reporting import effect_sections
-from finegrid.experiments.uncertainty import posterior_sections
 from finegrid.models.area import Area
 from finegrid.models.base import Flag, Model, Predictive, Probabilistic
 from finegrid.models.bayes import Bayes
@@ -24,6 +20,10 @@ from finegrid.models.daily import day_by_day
 from finegrid.models.gtwr import GTWR
 from finegrid.models.pycnophylactic import Pycnophylactic
 from finegrid.models.wrapper import Wrapper
+from finegrid.runs.reporting import effect_sections
+from finegrid.runs.uncertainty import posterior_sections
+from finegrid.runtime.errors import InputError
+from finegrid.uncertainty.calibration import held_out_counts
 
 LEVELS = np.array([0.25, 0.5, 0.75])
 WRAPPERS = {

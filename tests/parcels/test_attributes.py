@@ -8,15 +8,15 @@ from pyproj import CRS
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.io.rasters import open_raster
 from finegrid.io.writers import write_geotiff, write_layer
-from finegrid.parcels import tiles
 from finegrid.parcels.attributes import parcel_attributes
 from finegrid.parcels.cover import ClassifiedCover, MappedCover
 from finegrid.parcels.labels import majority_labels
 from finegrid.parcels.points import PATTERNS, patterns
+from finegrid.runtime.errors import InputError
+from finegrid.spatial import tiles
 
 WEST, NORTH = 500_000, 5_000_400
 GRID = Grid(CRS(32633), Affine(4, 0, WEST, 0, -4, NORTH), (100, 150))

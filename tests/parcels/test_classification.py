@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
-from finegrid.core.errors import InputError
 from finegrid.core.folds import stratified_folds
 from finegrid.core.parallel import computing
 from finegrid.parcels.accuracy import Confusion
 from finegrid.parcels.classification import classify_parcels
 from finegrid.parcels.explanation import attribute_importance, dependence_curves, group_accuracy
 from finegrid.parcels.protocol import Protocol
+from finegrid.runtime.errors import InputError
 
 QUICK = {"mtry": [1, 3], "trees": [30, 60], "folds": 3, "repeats": 1, "runs": 2}
 XY = 100.0 * np.indices((15, 16)).reshape(2, -1).T + (500_000, 5_000_000)

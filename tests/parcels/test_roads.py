@@ -5,8 +5,8 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finegrid.core.errors import InputError
 from finegrid.parcels.roads import parcels_from_roads
+from finegrid.runtime.errors import InputError
 
 RING = [(0, 0), (400, 0), (400, 300), (0, 300), (0, 0)]
 

@@ -4,8 +4,8 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from finegrid.experiments.study import Study
 from finegrid.models.contract import toy_region
+from finegrid.study.document import Study
 
 HOSTILE = "柏市 <script>window.broken=1</script> $x_$"
 

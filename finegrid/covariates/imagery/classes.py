@@ -7,8 +7,8 @@ from sklearn.metrics import silhouette_score
 from sklearn.mixture import GaussianMixture
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError
 from finegrid.core.folds import spatial_folds
+from finegrid.runtime.errors import InputError
 
 NUMBERS = range(2, 10)
 SILHOUETTE_SAMPLE = 2000
@@ -19,14 +19,14 @@ BOARD, FOLDS = 6, 5
 
 
 @dataclass(frozen=True, eq=False)
-class Classes:
+class ProxyClasses:
     """Each value's class, from 0 for the lowest, and the silhouette of each number of classes."""
 
     labels: Ints
     silhouettes: dict[int, float]
 
 
-def proxy_classes(values: Floats, number: int | None = None, *, seed: int = 0) -> Classes:
+def proxy_classes(values: Floats, number: int | None = None, *, seed: int = 0) -> ProxyClasses:
     """Fit mixtures of 2 to 9 components, or of one `number`, and keep the best silhouette.
 
     >>> values = np.tile([1, 50, 1, 50, 99, 99], 9) + np.arange(54) / 50
@@ -51,7 +51,7 @@ def proxy_classes(values: Floats, number: int | None = None, *, seed: int = 0) -
             f"{LEAST_SHARE:.0%} of the cells. Give a proxy that varies over the study area, "
             "remove its outliers, or change `classes`."
         )
-    return Classes(labels[max(labels, key=silhouettes.__getitem__)], silhouettes)
+    return ProxyClasses(labels[max(labels, key=silhouettes.__getitem__)], silhouettes)
 
 
 def held_out_areas(xy: Floats, labels: Ints, *, seed: int = 0) -> Ints:

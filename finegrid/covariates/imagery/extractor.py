@@ -11,7 +11,6 @@ from safetensors.numpy import save
 from torch import Tensor
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError
 from finegrid.covariates.imagery.resnet import Backbone, one_thread, read_tensors
 from finegrid.covariates.imagery.tuning import (
     EMBEDDING,
@@ -22,6 +21,7 @@ from finegrid.covariates.imagery.tuning import (
     fine_tune,
     frozen_outputs,
 )
+from finegrid.runtime.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)

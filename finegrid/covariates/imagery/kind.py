@@ -17,22 +17,23 @@ from pydantic import (
 from scipy.ndimage import zoom
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.parallel import run_tasks
 from finegrid.covariates import imagery
 from finegrid.covariates.base import BoundCovariate, Covariate, Layers
-from finegrid.covariates.identity import digest, identity
+from finegrid.covariates.identity import identity
 from finegrid.covariates.imagery.classes import held_out_areas, proxy_classes
 from finegrid.covariates.imagery.tiles import Tiler, squares
 from finegrid.covariates.registry import AnyCovariate
 from finegrid.covariates.shapes import Areas
-from finegrid.covariates.site import Site
-from finegrid.io.cache import Cache
+from finegrid.covariates.site import StudyArea
 from finegrid.io.fingerprint import fingerprint
 from finegrid.io.options import RasterOptions
 from finegrid.io.sources import Source
+from finegrid.runtime.cache import Cache
+from finegrid.runtime.errors import InputError, listing
+from finegrid.runtime.hashing import digest
 
 if TYPE_CHECKING:
     from finegrid.covariates.imagery.extractor import Extractor
@@ -60,7 +61,7 @@ class Scenes:
     `known` has features that fitting left behind: cells and their rows, by position of the image.
     """
 
-    site: Site
+    site: StudyArea
     tilers: dict[int | None, Tiler]
     cells: Ints
     extractor: "Extractor"
@@ -115,7 +116,7 @@ class Imagery(Covariate, RasterOptions):
             raise ValueError("needs either `proxy` (to learn from) or `extractor` (a saved one)")
         return self
 
-    def read(self, site: Site) -> Scenes:
+    def read(self, site: StudyArea) -> Scenes:
         if not imagery.is_installed():
             raise InputError(
                 f"Covariate {site.name!r} needs PyTorch. Install it with: {imagery.INSTALL}"
@@ -158,7 +159,7 @@ class Imagery(Covariate, RasterOptions):
             for number, values in enumerate(rasters, start=1)
         }
 
-    def _fit(self, site: Site, tilers: dict[Any, Tiler], cells: Ints) -> Scenes:
+    def _fit(self, site: StudyArea, tilers: dict[Any, Tiler], cells: Ints) -> Scenes:
         """Learn from a sample of the tiles, unless the cache has what the same sample gave."""
         from finegrid.covariates.imagery.extractor import Extractor
         from finegrid.covariates.imagery.resnet import Backbone
@@ -186,7 +187,7 @@ class Imagery(Covariate, RasterOptions):
         return Scenes(site, tilers, cells, fitted, known)
 
     def _examples(
-        self, site: Site, tilers: dict[Any, Tiler], cells: Ints
+        self, site: StudyArea, tilers: dict[Any, Tiler], cells: Ints
     ) -> tuple[Ints, Ints, Floats, Floats]:
         """The image, the cell, the tile and the proxy's value of each example."""
         rng, parts = np.random.default_rng(self.seed), []
@@ -213,7 +214,7 @@ class Imagery(Covariate, RasterOptions):
             )
         return image, cell, tiles, values
 
-    def _proxy(self, site: Site) -> Floats:
+    def _proxy(self, site: StudyArea) -> Floats:
         """(time steps or 1, cells), with amounts per km2."""
         assert self.proxy is not None
         own = replace(site, name=f"{site.name}.proxy", facts={})
@@ -228,14 +229,14 @@ class Imagery(Covariate, RasterOptions):
         return values.reshape(-1, site.grid.size)
 
 
-def _years(site: Site) -> Floats | None:
+def _years(site: StudyArea) -> Floats | None:
     labels = site.times.index
     if site.times.kind not in ("year", "date"):
         return None
     return np.asarray(labels.year if site.times.kind == "date" else labels, float)
 
 
-def _nearest_images(site: Site, years: list[Any]) -> Ints:
+def _nearest_images(site: StudyArea, years: list[Any]) -> Ints:
     """The position of each time step's image. Of two that are as near, the earlier is taken."""
     if len(years) == 1:
         return np.zeros(len(site.times), int)

@@ -16,7 +16,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 WIDTH = 2048
 IMAGENET_MEAN, IMAGENET_SD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from finegrid.core.arrays import Bools, Floats, Ints, ratio
-from finegrid.core.errors import InputError, listing
 from finegrid.core.grid import Grid
 from finegrid.covariates.pixels import fine_pixel
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.rasters import Raster
+from finegrid.runtime.errors import InputError, listing
 
 COLOURS = ("red", "green", "blue")
 # Tiles are read in squares of this many cells a side.
@@ -31,7 +31,7 @@ class Tiler:
     high: Floats
 
     @classmethod
-    def of(cls, raster: Raster, site: Site, cells: Ints, most_pixels: int) -> Self:
+    def of(cls, raster: Raster, site: StudyArea, cells: Ints, most_pixels: int) -> Self:
         """Tiles at about the image's own resolution, stretched by a sample of some cells."""
         pixels = math.sqrt(math.prod(site.grid.cell_size) / math.prod(fine_pixel(raster, site)))
         side = min(round(pixels), most_pixels)

@@ -10,16 +10,16 @@ import numpy as np
 import shapely
 
 from finegrid.core.arrays import Floats, sum_by
-from finegrid.core.errors import InputError, require_choice
 from finegrid.core.grid import Grid
 from finegrid.experiments.city.buildings import AGE_GROUPS, move_in, put_up_buildings
-from finegrid.experiments.city.frame import CELL, Frame
+from finegrid.experiments.city.frame import CELL, CityFrame
 from finegrid.experiments.city.land import Land, make_land
 from finegrid.experiments.city.people import People, settle
-from finegrid.experiments.city.plans import CITY_SIZES, PLANS, Plan, Size
+from finegrid.experiments.city.plans import CITY_SIZES, PLANS, CityPlan, Size
 from finegrid.experiments.city.schedule import checked_hours
-from finegrid.experiments.city.streets import Lattice, lay_streets
+from finegrid.experiments.city.streets import StreetGrid, lay_streets
 from finegrid.experiments.city.zoning import draw_units, inside_city, zone_blocks
+from finegrid.runtime.errors import InputError, require_choice
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,7 +27,7 @@ class City:
     """A simulated city. All geometry is in `frame.crs`, and all rasters lie on `frame`."""
 
     size: Size
-    plan: Plan
+    plan: CityPlan
     seed: int
     hours: tuple[int, ...]
     land: Land
@@ -38,7 +38,7 @@ class City:
     people: People
 
     @property
-    def frame(self) -> Frame:
+    def frame(self) -> CityFrame:
         return self.land.frame
 
     @cached_property
@@ -99,7 +99,7 @@ def build_city(
     rng = random_stream(seed, plan)
 
     land = make_land(rng, extent, layout)
-    lattice = Lattice.bend(rng, land.frame)
+    lattice = StreetGrid.bend(rng, land.frame)
     boxes, roads = lay_streets(rng, land, lattice)
     boxes = inside_city(land, lattice, boxes, extent.area)
     blocks = zone_blocks(rng, land, lattice, boxes)

@@ -10,7 +10,7 @@ from scipy.special import expit, logit, softmax
 from finegrid.core.arrays import Floats, Ints
 from finegrid.experiments.city.land import Land
 from finegrid.experiments.city.plans import Habits
-from finegrid.experiments.city.streets import STEP, Lattice
+from finegrid.experiments.city.streets import STEP, StreetGrid
 from finegrid.experiments.city.zoning import BLOCK_USES, BUILDING_USES, centres
 
 AGE_GROUPS = ("age_0_14", "age_15_64", "age_65_plus")
@@ -27,7 +27,7 @@ _STRIDE = 100_003  # a prime above any block's lots, so that stepping by it repe
 def put_up_buildings(
     rng: np.random.Generator,
     land: Land,
-    lattice: Lattice,
+    lattice: StreetGrid,
     boxes: Ints,
     blocks: gpd.GeoDataFrame,
     habits: Habits,

@@ -12,8 +12,8 @@ from scipy.special import expit, logit
 
 from finegrid.core.arrays import Floats
 from finegrid.experiments.city.build import random_stream
-from finegrid.experiments.city.frame import CELL, Frame, Noise
-from finegrid.experiments.city.plans import Plan
+from finegrid.experiments.city.frame import CELL, CityFrame, Noise
+from finegrid.experiments.city.plans import CityPlan
 from finegrid.experiments.city.zoning import name_units
 
 _CELLS, _UNITS = 100e6, 10_000  # at scale 1
@@ -38,9 +38,9 @@ _SPACINGS = {
 class Country:
     """What tiles share: the frame, the units, the towns and every smooth field."""
 
-    plan: Plan
+    plan: CityPlan
     seed: int
-    frame: Frame
+    frame: CityFrame
     units: gpd.GeoDataFrame
     seats: Floats  # each unit is the land nearest to its seat
     border: shapely.Polygon
@@ -48,7 +48,7 @@ class Country:
     fields: dict[str, Noise]
 
 
-def found_country(seed: int, plan: Plan, scale: float) -> Country:
+def found_country(seed: int, plan: CityPlan, scale: float) -> Country:
     rng = random_stream(seed, f"country {plan.name}")
     frame, border = _territory(rng, _CELLS * scale)
     steps = np.arange(0, frame.side + _COARSE, _COARSE, dtype=float)
@@ -71,7 +71,7 @@ def found_country(seed: int, plan: Plan, scale: float) -> Country:
     return Country(plan, seed, frame, units, seats, border, surface, fields)
 
 
-def _territory(rng: np.random.Generator, cells: float) -> tuple[Frame, shapely.Polygon]:
+def _territory(rng: np.random.Generator, cells: float) -> tuple[CityFrame, shapely.Polygon]:
     """A ragged border around this many cells, and a frame that holds it."""
     angle = np.linspace(0, 2 * np.pi, 720, endpoint=False)
     waves = np.array([3, 5, 8, 13, 21, 34])[:, None]
@@ -82,11 +82,11 @@ def _territory(rng: np.random.Generator, cells: float) -> tuple[Frame, shapely.P
     half = int(np.abs(ring).max() // CELL) + 2
     # The centre of the equal-area projection, where it is true to scale.
     east, north = 4_321_000, 3_210_000
-    frame = Frame(2 * half, east - half * CELL, north - half * CELL, "EPSG:3035")
+    frame = CityFrame(2 * half, east - half * CELL, north - half * CELL, "EPSG:3035")
     return frame, shapely.Polygon(ring + np.array([east, north]))
 
 
-def _towns(rng: np.random.Generator, steps: Floats, plan: Plan) -> Floats:
+def _towns(rng: np.random.Generator, steps: Floats, plan: CityPlan) -> Floats:
     """Intensity of building on a coarse lattice. Town sizes follow the rank-size rule."""
     side = steps[-1]
     count = max(round(side**2 / 1e6 / _KM2_PER_TOWN), 3)

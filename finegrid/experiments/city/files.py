@@ -11,7 +11,6 @@ from pyproj import CRS, Transformer
 from rasterio.features import rasterize
 from rasterio.warp import Resampling, reproject
 
-from finegrid.core.errors import InputError, require_choice
 from finegrid.core.grid import Grid
 from finegrid.experiments.city import records
 from finegrid.experiments.city.build import City, build_city
@@ -22,6 +21,7 @@ from finegrid.experiments.city.schedule import time_labels
 from finegrid.experiments.city.studies import write_city_studies
 from finegrid.io.ownership import staged_files
 from finegrid.io.writers import write_geopackage, write_geotiff, write_layer
+from finegrid.runtime.errors import InputError, require_choice
 
 _LON_LAT = "EPSG:4326"
 _DEM_PIXEL = 3 / 3600  # degrees

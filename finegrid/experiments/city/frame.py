@@ -29,7 +29,7 @@ class Noise:
 
 
 @dataclass(frozen=True)
-class Frame:
+class CityFrame:
     """A north-up square of 100 m cells."""
 
     cells: int  # along each side

@@ -8,8 +8,8 @@ from rasterio.features import rasterize
 from scipy.ndimage import distance_transform_edt
 
 from finegrid.core.arrays import Floats
-from finegrid.experiments.city.frame import CELL, Frame
-from finegrid.experiments.city.plans import Plan, Size
+from finegrid.experiments.city.frame import CELL, CityFrame
+from finegrid.experiments.city.plans import CityPlan, Size
 
 COVER_CODES = {
     "cropland": 10,
@@ -28,7 +28,7 @@ _SETTLEMENTS = ((9, 240, 0.15), (800, 1500, 0.6))
 class Land:
     """The site. Arrays lie on `frame`."""
 
-    frame: Frame
+    frame: CityFrame
     water: shapely.Geometry
     shore_distance: Floats  # metres
     altitude: Floats  # metres
@@ -38,8 +38,8 @@ class Land:
     vegetation: np.ndarray  # cover code wherever nothing is built
 
 
-def make_land(rng: np.random.Generator, size: Size, plan: Plan) -> Land:
-    frame = Frame(round(np.sqrt(size.area / _SHARE_OF_FRAME) * 1000 / CELL))
+def make_land(rng: np.random.Generator, size: Size, plan: CityPlan) -> Land:
+    frame = CityFrame(round(np.sqrt(size.area / _SHARE_OF_FRAME) * 1000 / CELL))
     water = _water(rng, frame, plan.water)
     shapely.prepare(water)
     wet = rasterize([water], frame.shape, transform=frame.transform, dtype="uint8") > 0
@@ -63,7 +63,7 @@ def make_land(rng: np.random.Generator, size: Size, plan: Plan) -> Land:
     return Land(frame, water, shore, altitude, slope, intensity, remoteness, vegetation)
 
 
-def _water(rng: np.random.Generator, frame: Frame, kind: str) -> shapely.Geometry:
+def _water(rng: np.random.Generator, frame: CityFrame, kind: str) -> shapely.Geometry:
     along = np.linspace(0, 1, 400)
     waves = np.array([1, 2, 3, 5, 8, 13])[:, None]
     phases = rng.uniform(0, 2 * np.pi, waves.shape)
@@ -81,7 +81,12 @@ def _water(rng: np.random.Generator, frame: Frame, kind: str) -> shapely.Geometr
 
 
 def _town(
-    rng: np.random.Generator, frame: Frame, plan: Plan, area: float, shore: Floats, slope: Floats
+    rng: np.random.Generator,
+    frame: CityFrame,
+    plan: CityPlan,
+    area: float,
+    shore: Floats,
+    slope: Floats,
 ) -> Floats:
     """Build on the `area` km2 that appeal most, and the more densely the more they appeal."""
     radius = 1000 * np.sqrt(area / np.pi)
@@ -99,7 +104,7 @@ def _town(
     return intensity
 
 
-def _settlements(rng: np.random.Generator, frame: Frame, slope: Floats) -> Floats:
+def _settlements(rng: np.random.Generator, frame: CityFrame, slope: Floats) -> Floats:
     """Villages and market towns, which prefer flat ground."""
     flatness = np.exp(-12 * slope).ravel()
     intensity = np.zeros(frame.shape)
@@ -114,7 +119,7 @@ def _settlements(rng: np.random.Generator, frame: Frame, slope: Floats) -> Float
     return intensity
 
 
-def _vegetation(rng: np.random.Generator, frame: Frame, slope: Floats) -> np.ndarray:
+def _vegetation(rng: np.random.Generator, frame: CityFrame, slope: Floats) -> np.ndarray:
     wildness = 18 * slope + 0.6 * frame.noise(rng, 1200, octaves=3)
     dryness = frame.noise(rng, 700, octaves=2)
     return np.select(

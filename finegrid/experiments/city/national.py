@@ -8,7 +8,6 @@ import shapely
 from rasterio.windows import Window, subdivide
 from scipy.spatial import KDTree
 
-from finegrid.core.errors import InputError, require_choice
 from finegrid.core.grid import Grid
 from finegrid.experiments.city.country import Country, found_country, make_tile
 from finegrid.experiments.city.frame import CELL
@@ -16,6 +15,7 @@ from finegrid.experiments.city.plans import PLANS
 from finegrid.experiments.city.studies import CENSUS, write_study
 from finegrid.io.large import geotiff_by_window
 from finegrid.io.writers import write_geopackage
+from finegrid.runtime.errors import InputError, require_choice
 
 # Each layer's ablation set and nature.
 LAYERS = {

@@ -13,7 +13,7 @@ from finegrid.core.arrays import Floats, Ints
 from finegrid.experiments.city.buildings import AGE_GROUPS
 from finegrid.experiments.city.land import Land
 from finegrid.experiments.city.schedule import PURPOSES, away_shares
-from finegrid.experiments.city.streets import Lattice
+from finegrid.experiments.city.streets import StreetGrid
 from finegrid.experiments.city.zoning import centres
 
 # How much a square metre of floor in each use (rows) draws for each purpose (columns).
@@ -59,7 +59,7 @@ class People:
 def settle(
     rng: np.random.Generator,
     land: Land,
-    lattice: Lattice,
+    lattice: StreetGrid,
     boxes: Ints,
     blocks: gpd.GeoDataFrame,
     buildings: gpd.GeoDataFrame,
@@ -99,7 +99,7 @@ def _indoors(rng: np.random.Generator, buildings: gpd.GeoDataFrame) -> pd.DataFr
 
 
 def _outdoors(
-    rng: np.random.Generator, land: Land, lattice: Lattice, boxes: Ints, blocks: gpd.GeoDataFrame
+    rng: np.random.Generator, land: Land, lattice: StreetGrid, boxes: Ints, blocks: gpd.GeoDataFrame
 ) -> pd.DataFrame:
     park = (blocks["use"] == "park").to_numpy()
     shares = rng.uniform(0.02, 0.98, (len(boxes), _SPOTS, 2))

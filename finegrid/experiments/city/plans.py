@@ -43,7 +43,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Plan:
+class CityPlan:
     """A kind of city."""
 
     name: str
@@ -63,7 +63,7 @@ CITY_SIZES = {
 SIZES = (*CITY_SIZES, "national")
 
 _PLANS = (
-    Plan(
+    CityPlan(
         name="monocentric",
         centres=((0.53, 0.47, 0.0),),
         water="river",
@@ -73,7 +73,7 @@ _PLANS = (
         habits=Habits(6, 90, 2.5, 0.07, 0.25),
         survey=Survey(0.04, 0.15, 0.15, 0.4, 0.06, 0.3, 70),
     ),
-    Plan(
+    CityPlan(
         name="polycentric",
         centres=(
             (0.36, 0.36, 0.0),
@@ -89,7 +89,7 @@ _PLANS = (
         habits=Habits(10, 80, 2.8, 0.15, 0.45),
         survey=Survey(0.12, 0.35, 0.3, 0.7, 0.12, 0.45, 110),
     ),
-    Plan(
+    CityPlan(
         name="coastal",
         centres=((0.42, 0.27, 0.0), (0.74, 0.33, 0.2)),
         water="sea",

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 PURPOSES = ("office", "factory", "school", "shop", "dining", "park", "travel")
 MONDAY = datetime(2024, 6, 3)

@@ -12,7 +12,7 @@ import shapely
 from scipy.ndimage import map_coordinates, maximum_filter
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.experiments.city.frame import Frame, Noise
+from finegrid.experiments.city.frame import CityFrame, Noise
 from finegrid.experiments.city.land import Land
 
 STEP = 20  # metres per lattice step, before bending
@@ -21,14 +21,14 @@ _BRIDGED = ("motorway", "primary", "secondary")
 
 
 @dataclass(frozen=True)
-class Lattice:
+class StreetGrid:
     """Ground coordinates of the crossings of main roads."""
 
     x: Floats
     y: Floats
 
     @classmethod
-    def bend(cls, rng: np.random.Generator, frame: Frame) -> "Lattice":
+    def bend(cls, rng: np.random.Generator, frame: CityFrame) -> "StreetGrid":
         spans = round(frame.side / (STEP * SPAN))
         nodes = np.arange(spans + 1.0)
         # The frame's edge stays put, so that no block leaves it.
@@ -62,7 +62,7 @@ class Lattice:
 
 
 def lay_streets(
-    rng: np.random.Generator, land: Land, lattice: Lattice
+    rng: np.random.Generator, land: Land, lattice: StreetGrid
 ) -> tuple[Ints, gpd.GeoDataFrame]:
     """Cut the land between main roads until each block suits its place: boxes, and all roads."""
     nearby = maximum_filter(land.intensity, size=3)

@@ -9,14 +9,14 @@ from scipy.spatial import KDTree
 from finegrid.core.arrays import Floats, Ints
 from finegrid.experiments.city.land import Land
 from finegrid.experiments.city.plans import Size
-from finegrid.experiments.city.streets import SPAN, Lattice
+from finegrid.experiments.city.streets import SPAN, StreetGrid
 
 BUILDING_USES = ("residential", "commercial", "office", "industrial", "education")
 BLOCK_USES = (*BUILDING_USES, "park", "rural", "water")
 _UNITS_IN_TOWN = 0.78
 
 
-def inside_city(land: Land, lattice: Lattice, boxes: Ints, area: float) -> Ints:
+def inside_city(land: Land, lattice: StreetGrid, boxes: Ints, area: float) -> Ints:
     """The least remote boxes that add up to `area` km2."""
     polygons = lattice.polygons(boxes)
     remoteness = land.remoteness.take(land.frame.cell_of(*centres(polygons).T))
@@ -25,7 +25,7 @@ def inside_city(land: Land, lattice: Lattice, boxes: Ints, area: float) -> Ints:
 
 
 def zone_blocks(
-    rng: np.random.Generator, land: Land, lattice: Lattice, boxes: Ints
+    rng: np.random.Generator, land: Land, lattice: StreetGrid, boxes: Ints
 ) -> gpd.GeoDataFrame:
     """Give each block the use that bids most for it. The runner-up gets part of some blocks."""
     polygons = lattice.polygons(boxes)
@@ -68,7 +68,7 @@ def zone_blocks(
 
 
 def draw_units(
-    rng: np.random.Generator, lattice: Lattice, boxes: Ints, blocks: gpd.GeoDataFrame, size: Size
+    rng: np.random.Generator, lattice: StreetGrid, boxes: Ints, blocks: gpd.GeoDataFrame, size: Size
 ) -> tuple[gpd.GeoDataFrame, Ints]:
     """Merge blocks into units, small in town and large outside: the units, and each block's."""
     intensity, area = blocks["intensity"].to_numpy(), blocks.area.to_numpy()

@@ -10,11 +10,9 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Bools, ratio
-from finegrid.core.errors import InputError, require_choice
 from finegrid.core.region import Region
 from finegrid.covariates.pois import Pois
 from finegrid.covariates.roads import Roads
-from finegrid.experiments.study import Study
 from finegrid.experiments.sweeps import Variant
 from finegrid.models.area import Area
 from finegrid.models.base import Model
@@ -22,6 +20,8 @@ from finegrid.models.corrections.model import CORRECTIONS, with_role
 from finegrid.models.csfc import CSFC
 from finegrid.models.daily import Daily
 from finegrid.models.ye import YeForest
+from finegrid.runtime.errors import InputError, require_choice
+from finegrid.study.document import Study
 
 GRADES, TFC, IVM, COMPLETE, YE, AREA = "CSFC", "TFC", "IVM", "All steps", "Ye et al.", "area"
 # What the experiments vary. The other parameters are as the study has them under [models.csfc].
@@ -41,7 +41,7 @@ def with_paper_measures(study: Study) -> Study:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class RecipePlan:
     """`templates` are widths of the filter in cells, and `central` ids of parents (or of units)."""
 
     study: Study

@@ -10,29 +10,28 @@ from typing import Any
 import pandas as pd
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError
 from finegrid.core.region import Region
 from finegrid.evaluation.differences import paired_differences, unit_clusters
-from finegrid.experiments.csfc import errors
-from finegrid.experiments.csfc.plan import COMPLETE, GRADES, TFC, Plan, with_paper_measures
-from finegrid.experiments.mapping import MapRun, make_map
-from finegrid.experiments.notes import all_notes, noting, recording
-from finegrid.experiments.protocols import trials_by_split
-from finegrid.experiments.reporting import attempt, protocol_text
-from finegrid.experiments.runs import Run
-from finegrid.experiments.scoring import raster_sums
-from finegrid.experiments.settings import SweepSettings
-from finegrid.experiments.study import Study, load_study
+from finegrid.experiments.csfc import errors, figures
+from finegrid.experiments.csfc.error_figures import accuracy_section, errors_section, scatter_chart
+from finegrid.experiments.csfc.plan import COMPLETE, GRADES, TFC, RecipePlan, with_paper_measures
 from finegrid.experiments.sweeps import Sweep, at_resolution, score_variants
 from finegrid.io.documents import validate
 from finegrid.io.rasters import RasterSource
 from finegrid.io.writers import write_csv
 from finegrid.models.regression import require_count
-from finegrid.report import csfc as figures
-from finegrid.report.csfc_errors import accuracy_section, errors_section, scatter_chart
 from finegrid.report.maps import map_section
 from finegrid.report.page import Page, Section
 from finegrid.report.sweeps import PROTOCOLS
+from finegrid.runs.base import Run
+from finegrid.runs.mapping import MapRun, make_map
+from finegrid.runs.reporting import attempt, protocol_text
+from finegrid.runs.scoring import raster_sums
+from finegrid.runtime.errors import InputError
+from finegrid.runtime.notes import all_notes, noting, recording
+from finegrid.study.document import Study, load_study
+from finegrid.study.protocols import holdouts_by_split
+from finegrid.study.settings import SweepSettings
 
 log = logging.getLogger(__name__)
 RESOLUTIONS, LEVELS, TEMPLATES = (100, 200, 500), tuple(range(2, 9)), (3, 5, 7, 9, 11)
@@ -45,7 +44,7 @@ class CsfcRun(Run):
 
     sweep: Sweep = field(repr=False)
     mapped: MapRun = field(repr=False)
-    plan: Plan = field(repr=False)
+    plan: RecipePlan = field(repr=False)
     outside: Mapping[str, Floats] = field(repr=False)
     skipped: Mapping[str, str]
     manifest: dict[str, Any] = field(repr=False)
@@ -100,7 +99,7 @@ class CsfcRun(Run):
 
     def report(self) -> Page:
         scores, study = self.sweep.scores, self.plan.study
-        held_out = protocol_text(study.compare, trials_by_split(study, self._region))
+        held_out = protocol_text(study.compare, holdouts_by_split(study, self._region))
         stages = list(self.plan.steps(self.plan.resolutions[0]))[1 : len(self.plan.ancillary) + 1]
 
         def scattered(section: Callable[[pd.DataFrame], Section], models: list[str]) -> Section:
@@ -182,7 +181,7 @@ def csfc_recipe(
     for cells in templates:
         require_count("A template's width in cells", cells, least=3)
     study = at_resolution(with_paper_measures(_scored_apart(load_study(study))), sizes[0])
-    plan = Plan(study, sizes, levels, templates, central)
+    plan = RecipePlan(study, sizes, levels, templates, central)
     region = study.region().observed()
     with recording(list(study.notes)) as notes:
         plan.method.sites(region)

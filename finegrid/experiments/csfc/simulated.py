@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from finegrid.experiments.mapping import make_map
-from finegrid.experiments.study import Study
 from finegrid.experiments.sweeps import at_resolution
 from finegrid.io.writers import write_geotiff
 from finegrid.models.area import Area
 from finegrid.models.proportional import Proportional
+from finegrid.runs.mapping import make_map
+from finegrid.study.document import Study
 
 
 def write_outside_rasters(study: Study, folder: Path) -> dict[str, Path]:

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError, listing, require_choice
 from finegrid.core.grid import Grid
 from finegrid.core.units import Units
-from finegrid.experiments.scoring import score
 from finegrid.io.rasters import RasterSource, open_raster
+from finegrid.runs.scoring import score
+from finegrid.runtime.errors import InputError, listing, require_choice
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,17 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from finegrid.core.errors import InputError
-from finegrid.experiments.comparing import CompareRun, compare
 from finegrid.experiments.electricity.outside import Outside
-from finegrid.experiments.electricity.statistics import correlation_tests, errors_by_year
-from finegrid.experiments.imagery import image_covariates
-from finegrid.experiments.mapping import MapRun, make_map
-from finegrid.experiments.notes import all_notes, noting
-from finegrid.experiments.runs import Run
-from finegrid.experiments.study import Study, load_study
-from finegrid.io.rasters import RasterSource
-from finegrid.report.electricity import (
+from finegrid.experiments.electricity.sections import (
     DERIVED,
     accuracy_section,
     correlations_section,
@@ -25,7 +16,16 @@ from finegrid.report.electricity import (
     outside_figure,
     outside_section,
 )
+from finegrid.experiments.electricity.statistics import correlation_tests, errors_by_year
+from finegrid.io.rasters import RasterSource
 from finegrid.report.page import Page, Section
+from finegrid.runs.base import Run
+from finegrid.runs.comparing import CompareRun, compare
+from finegrid.runs.imagery import image_covariates
+from finegrid.runs.mapping import MapRun, make_map
+from finegrid.runtime.errors import InputError
+from finegrid.runtime.notes import all_notes, noting
+from finegrid.study.document import Study, load_study
 
 # The paper's number of trees, and a grid that holds its choice of 2 and 2.
 FOREST = {

@@ -9,13 +9,13 @@ import pandas as pd
 
 from finegrid.evaluation.ablation import selections
 from finegrid.experiments.landuse.study import LandUseStudy, load_land_use_study
-from finegrid.experiments.notes import recording
-from finegrid.experiments.provenance import manifest
-from finegrid.experiments.runs import Run
 from finegrid.io.writers import write_geopackage
 from finegrid.parcels.attributes import GROUPS
 from finegrid.parcels.classification import Classification, classify_parcels
 from finegrid.parcels.explanation import attribute_importance, dependence_curves, group_accuracy
+from finegrid.runs.base import Run
+from finegrid.runs.provenance import manifest
+from finegrid.runtime.notes import recording
 
 if TYPE_CHECKING:
     from finegrid.report.page import Page
@@ -40,7 +40,7 @@ class LandUseRun(Run):
         return self.classification.scores
 
     def report(self) -> "Page":
-        from finegrid.report.landuse import land_use_page
+        from finegrid.experiments.landuse.sections import land_use_page
 
         tables = self.importance, self.groups, self.dependence
         return land_use_page(self.classification, *tables, self.manifest)

@@ -9,7 +9,6 @@ import pandas as pd
 from pydantic import AfterValidator, Field, model_validator
 
 from finegrid.core.arrays import Floats, Labels
-from finegrid.core.errors import InputError, listing
 from finegrid.core.limits import require_within_limit
 from finegrid.core.units import Units
 from finegrid.covariates.categories import Names, Several
@@ -25,6 +24,7 @@ from finegrid.io.vectors import Features, Shape, read_features
 from finegrid.parcels.cover import MappedCover
 from finegrid.parcels.extras import EXTRAS, Extra
 from finegrid.parcels.roads import LEVELS, WIDTHS, parcels_from_roads
+from finegrid.runtime.errors import InputError, listing
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def _distinct(classes: dict[str, Names]) -> dict[str, Names]:
     return classes
 
 
-Classes = Annotated[dict[str, Names], Field(min_length=1), AfterValidator(_distinct)]
+ClassNames = Annotated[dict[str, Names], Field(min_length=1), AfterValidator(_distinct)]
 
 
 class VectorFile(VectorOptions):
@@ -116,7 +116,7 @@ class ParcelSettings(VectorFile):
 
     id: str | None = Field(None, description="Column of unique ids. Default: numbers from 1.")
     label: str | None = Field(None, description="Column of land uses, blank where not known.")
-    classes: Classes | None = Field(None, description="Values of `label`, merged into classes.")
+    classes: ClassNames | None = Field(None, description="Values of `label`, merged into classes.")
 
     def read(self) -> tuple[gpd.GeoSeries, pd.Series | None]:
         """The parcels by id, and their labels if they have any."""
@@ -135,7 +135,7 @@ class Classed(VectorFile):
     category: Annotated[tuple[str, ...], Several] = Field(
         min_length=1, description="The column of categories, or several. The first match counts."
     )
-    classes: Classes | None = Field(
+    classes: ClassNames | None = Field(
         None,
         description='Categories merged into classes, as { business = ["cafe", "shop=*"] }. '
         "Features in none are left out. By default, each category is a class.",

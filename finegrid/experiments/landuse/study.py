@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from finegrid.core.errors import InputError
 from finegrid.experiments.landuse.settings import (
     Classed,
     CoverSettings,
@@ -30,6 +29,7 @@ from finegrid.parcels.cover import ClassifiedCover
 from finegrid.parcels.extras import with_extras
 from finegrid.parcels.labels import majority_labels
 from finegrid.parcels.protocol import Protocol
+from finegrid.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
-from finegrid.core.errors import NotApplicable
 from finegrid.core.folds import Fold, random_folds
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
@@ -24,6 +23,7 @@ from finegrid.models.base import Flag, Model, matching_scale, mean_counts
 from finegrid.models.boosted import Boosted, sample_size
 from finegrid.models.registry import make_model
 from finegrid.models.robust import Robust
+from finegrid.runtime.errors import NotApplicable
 
 FOLDS = 5
 # As a share of the mean density. No one member can empty a cell that the others fill.

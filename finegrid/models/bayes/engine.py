@@ -10,13 +10,13 @@ from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError
 from finegrid.models.bayes.field import draw_field, evaluate
 from finegrid.models.bayes.kernels import autoregressive_paths
 from finegrid.models.bayes.kriging import Targets, predictive_moments
 from finegrid.models.bayes.posterior import FastPosterior
 from finegrid.models.bayes.priors import Priors
 from finegrid.models.bayes.problem import LinearMean, Problem, Structure, require_count
+from finegrid.runtime.errors import InputError
 
 
 class Prediction(NamedTuple):

@@ -33,7 +33,7 @@ class Proposal(NamedTuple):
         return constant - (degrees + dimension) / 2 * np.log1p((standard**2).sum(axis=0) / degrees)
 
 
-class Points(NamedTuple):
+class WeightedPoints(NamedTuple):
     """Weighted draws. Each was evaluated a little way off, at `nodes`, to share decompositions."""
 
     scores: Floats
@@ -91,7 +91,7 @@ def importance_sample(
     sizes: Sequence[int],
     rng: np.random.Generator,
     enough: float = np.inf,
-) -> Points:
+) -> WeightedPoints:
     """Draw batches of these sizes, until they are worth `enough` independent draws.
 
     Each batch has a proposal adapted to all before it. Every draw is weighed against the mixture
@@ -105,7 +105,7 @@ def importance_sample(
         scores, nodes, heights = map(np.concatenate, zip(*batches, strict=True))
         parts = [each.log_density(nodes) for each in proposals]
         mixture = special.logsumexp(parts, axis=0, b=np.array(sizes)[: len(parts), None])
-        points = Points(scores, nodes, special.softmax(heights - mixture))
+        points = WeightedPoints(scores, nodes, special.softmax(heights - mixture))
         if points.effective >= enough:
             break
         proposal = _adapt(proposal, points)
@@ -131,7 +131,7 @@ def _propose(proposal: Proposal, size: int, rng: np.random.Generator) -> tuple[F
     return centre + standard @ scale.T, centre + (snapped[:, None, :] * scale).sum(axis=2)
 
 
-def _adapt(proposal: Proposal, points: Points) -> Proposal:
+def _adapt(proposal: Proposal, points: WeightedPoints) -> Proposal:
     """Move a proposal towards its weighted draws, as far as their number allows.
 
     A posterior that needs this is far from normal, so the tails also become heavier.

@@ -10,7 +10,6 @@ from sklearn.base import clone
 
 from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
-from finegrid.core.errors import InputError, require_choice
 from finegrid.core.region import Region
 from finegrid.models.bayes.kriging import Targets, predictive_moments
 from finegrid.models.bayes.posterior import FastPosterior, Posterior
@@ -20,6 +19,7 @@ from finegrid.models.bayes.results import Results, summarise
 from finegrid.models.bayes.support import COUNTED, CellSupport, Support, UnitSupport
 from finegrid.models.bayes.surface import Surface
 from finegrid.models.robust import Robust
+from finegrid.runtime.errors import InputError, require_choice
 
 if TYPE_CHECKING:
     import pymc as pm

@@ -19,14 +19,14 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError, NotApplicable, require_choice
 from finegrid.models.bayes.kernels import autoregressive, matern
 from finegrid.models.bayes.leave_out import leave_sites_out
-from finegrid.models.bayes.posterior import POINTS, Draws, Posterior, State
+from finegrid.models.bayes.posterior import POINTS, Posterior, PosteriorDraws, State
 from finegrid.models.bayes.priors import Hyper, Hyperprior
 from finegrid.models.bayes.problem import Problem, require_count
 from finegrid.models.bayes.space import EXACT_SITES
 from finegrid.models.bayes.support import COUNTED, Support
+from finegrid.runtime.errors import InputError, NotApplicable, require_choice
 
 log = logging.getLogger(__name__)
 
@@ -175,19 +175,23 @@ class NutsPosterior(Posterior):
         hypers = [Hyper(**row) for row in pd.DataFrame(hyper).to_dict("records")]
         latents = [None] * len(hypers) if likelihood == "normal" else flat("latent")
         states = list(map(State, hypers, flat("coefficients"), latents))
-        self._all = Draws(states, hyper, options["chains"], flat("diverging", "sample_stats"))
+        self._all = PosteriorDraws(
+            states, hyper, options["chains"], flat("diverging", "sample_stats")
+        )
         self.states = states[:: max(1, len(states) // (2 * POINTS))]
         self.weights = np.full(len(self.states), 1 / len(self.states))
         self._diagnostics = self._diagnose()
 
-    def draws(self, size: int, seed: int) -> Draws:
+    def draws(self, size: int, seed: int) -> PosteriorDraws:
         """Thin each chain evenly, to `size` draws in all if there are more."""
         states, hyper, chains, diverging = self._all
         length = len(states) // chains
         within = np.linspace(0, length - 1, min(length, -(-size // chains))).astype(int)
         picks = (length * np.arange(chains)[:, None] + within).ravel()
         hyper = {name: values[picks] for name, values in hyper.items()}
-        return Draws([states[k] for k in picks], hyper, chains, np.asarray(diverging)[picks])
+        return PosteriorDraws(
+            [states[k] for k in picks], hyper, chains, np.asarray(diverging)[picks]
+        )
 
     def draw(self, rng: np.random.Generator) -> State:
         return self._all.states[rng.integers(len(self._all.states))]

@@ -9,7 +9,7 @@ from scipy import optimize
 
 from finegrid.core.arrays import Floats
 from finegrid.models.bayes.covariance import Covariance
-from finegrid.models.bayes.integration import Points, Proposal, find_mode, importance_sample
+from finegrid.models.bayes.integration import Proposal, WeightedPoints, find_mode, importance_sample
 from finegrid.models.bayes.leave_out import LeftOut, leave_sites_out, mix_left_out
 from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.panel import Conditional, Panel
@@ -34,7 +34,7 @@ class State(NamedTuple):
     latent: Floats | None = None
 
 
-class Draws(NamedTuple):
+class PosteriorDraws(NamedTuple):
     """Equally weighted states, chain after chain, and their hyperparameters by name."""
 
     states: list[State]
@@ -56,7 +56,7 @@ class Posterior(ABC):
     weights: Floats
 
     @abstractmethod
-    def draws(self, size: int, seed: int) -> Draws:
+    def draws(self, size: int, seed: int) -> PosteriorDraws:
         """Draws for summaries of the parameters."""
 
     @abstractmethod
@@ -125,7 +125,7 @@ class FastPosterior(Posterior):
         linear = problem.mean.linear
         self.states = [State(h, self.panel.given(h).mean if linear else mode) for h in hypers]
 
-    def draws(self, size: int, seed: int) -> Draws:
+    def draws(self, size: int, seed: int) -> PosteriorDraws:
         return self._draws.get((size, seed), lambda: self._sample(size, seed))
 
     def draw(self, rng: np.random.Generator) -> State:
@@ -236,7 +236,7 @@ class FastPosterior(Posterior):
         self.panel = problem.linearised(end)
         return end, heights[0] - 2 * found.fun
 
-    def _sample(self, size: int, seed: int) -> Draws:
+    def _sample(self, size: int, seed: int) -> PosteriorDraws:
         rng, prior = np.random.default_rng(seed), self.problem.prior
         proposal, points = self.proposal, self.points
         # Where the data say little, the field and the unit term can stand in for each other. That
@@ -260,10 +260,10 @@ class FastPosterior(Posterior):
         _report_efficiency(points, size)
         picks = points.resample(size, rng)
         states = [state for pick in picks if (state := visited[pick])]
-        return Draws(states, prior.values(points.scores[picks]), 1)
+        return PosteriorDraws(states, prior.values(points.scores[picks]), 1)
 
 
-def _report_efficiency(points: Points, size: int) -> None:
+def _report_efficiency(points: WeightedPoints, size: int) -> None:
     if points.effective < 0.05 * size:
         log.warning(
             "The posterior of bayes has an awkward shape: %d draws are worth only %.0f independent "

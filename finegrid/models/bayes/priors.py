@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError, require_choice
+from finegrid.runtime.errors import InputError, require_choice
 
 Statement = tuple[float, float]
 

@@ -8,11 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import InputError, NotApplicable, require_choice
 from finegrid.models.bayes.kernels import SMOOTHNESS, Curves
 from finegrid.models.bayes.panel import Panel
 from finegrid.models.bayes.priors import Hyper, Hyperprior, Priors
 from finegrid.models.bayes.space import Space
+from finegrid.runtime.errors import InputError, NotApplicable, require_choice
 
 # Gaps are solved for exactly, at a cost that grows with the cube of their number.
 MOST_GAPS = 3000

@@ -26,7 +26,7 @@ class Surface:
     def __init__(self, posterior: Posterior, support: Support, region: Region) -> None:
         self.posterior, self.support = posterior, support
         self.times, self.cell_size = region.times.positions, min(region.grid.cell_size)
-        self.study_ids, self.member = region.survey.ids, region.member
+        self.study_ids, self.member = region.zonal.ids, region.member
         self.coefficients, self.field = posterior.coefficients, mean_field(posterior, self.times)
         self._drawn = Memo(1)
         self.lift = np.zeros((len(region) + 1, len(self.times)))

@@ -13,7 +13,6 @@ from sklearn.base import clone
 from finegrid.core.arrays import Floats
 from finegrid.core.blocks import HALO
 from finegrid.core.cells import Cells
-from finegrid.core.errors import InputError, NotApplicable, listing, require_choice
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.base import Model, scale_to_totals
@@ -24,6 +23,7 @@ from finegrid.models.corrections.steps import (
     Weights,
 )
 from finegrid.models.wrapper import Wrapper
+from finegrid.runtime.errors import InputError, NotApplicable, listing, require_choice
 
 log = logging.getLogger(__name__)
 CORRECTIONS = ("buildings", "activity", "filter")
@@ -182,6 +182,6 @@ class Corrected(Wrapper):
 
     def _check_units(self, region: Region) -> None:
         if self.filter_units is not None and (
-            strangers := sorted(set(map(str, self.filter_units)) - set(region.survey.ids))
+            strangers := sorted(set(map(str, self.filter_units)) - set(region.zonal.ids))
         ):
             raise InputError(f"filter_units names {listing(strangers)}, which are not unit ids.")

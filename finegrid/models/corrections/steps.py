@@ -19,7 +19,7 @@ from finegrid.core.region import Region
 from finegrid.models.corrections.smoothing import smooth_weights
 
 Weights = Callable[[Cells], Floats]
-Layers = tuple[Layer, ...]
+LayerTuple = tuple[Layer, ...]
 # Mean weights and ranks are exact up to this many cells, and from a weighted sample beyond.
 SAMPLE = 20_000
 
@@ -29,8 +29,8 @@ class BuildingConstraint:
     """Empty cells get their mean weight x gamma x (built area / the largest) ** theta."""
 
     weights: Weights
-    sites: Layers
-    buildings: Layers
+    sites: LayerTuple
+    buildings: LayerTuple
     theta: float
     largest: float
     top_weight: Floats
@@ -40,8 +40,8 @@ class BuildingConstraint:
         cls,
         weights: Weights,
         region: Region,
-        sites: Layers,
-        buildings: Layers,
+        sites: LayerTuple,
+        buildings: LayerTuple,
         theta: float,
         gamma: float,
     ) -> Self:
@@ -97,14 +97,19 @@ class RankTransposition:
     """
 
     weights: Weights
-    sites: Layers
-    activity: Layers
+    sites: LayerTuple
+    activity: LayerTuple
     window: Bools | None
     rankings: list[tuple[Ranking, Ranking]]
 
     @classmethod
     def learn(
-        cls, weights: Weights, region: Region, sites: Layers, activity: Layers, window: Bools | None
+        cls,
+        weights: Weights,
+        region: Region,
+        sites: LayerTuple,
+        activity: LayerTuple,
+        window: Bools | None,
     ) -> Self:
         step = cls(weights, sites, activity, window, [])
         cells = region.sample(SAMPLE).cells()
@@ -156,11 +161,11 @@ class GaussianFilter:
         return weights
 
 
-def _total(cells: Cells, layers: Layers, step: int = 0) -> Floats:
+def _total(cells: Cells, layers: LayerTuple, step: int = 0) -> Floats:
     return sum((cells.column(layer, step) for layer in layers), np.zeros(len(cells)))
 
 
-def _occupied(cells: Cells, sites: Layers) -> Bools:
+def _occupied(cells: Cells, sites: LayerTuple) -> Bools:
     occupied = np.zeros(len(cells), bool)
     for layer in sites:
         for step in range(len(cells.times) if layer.timed else 1):
@@ -168,6 +173,6 @@ def _occupied(cells: Cells, sites: Layers) -> Bools:
     return occupied
 
 
-def _largest_built(sites: Layers, buildings: Layers, cells: Cells) -> float:
+def _largest_built(sites: LayerTuple, buildings: LayerTuple, cells: Cells) -> float:
     empty = ~_occupied(cells, sites) & (cells.area > 0)
     return float(_total(cells, buildings).max(initial=0, where=empty))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from finegrid.core.errors import InputError, require_choice
 from finegrid.models.gtwr.observations import Places
+from finegrid.runtime.errors import InputError, require_choice
 
 SHAPES = ("gaussian", "bisquare", "exponential")
 DISTANCES = ("squared", "gwmodel")

@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
-from finegrid.core.errors import NotApplicable
 from finegrid.core.region import Region
 from finegrid.models.base import nearest_observed_step, scale_to_totals
 from finegrid.models.gtwr.lattice import linear_prediction
 from finegrid.models.gtwr.observations import finite_array
 from finegrid.models.robust import Robust
+from finegrid.runtime.errors import NotApplicable
 
 if TYPE_CHECKING:
     import xarray as xr

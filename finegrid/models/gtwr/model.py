@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import require_choice
 from finegrid.core.region import Region
 from finegrid.models.base import Weighting, unit_weights
 from finegrid.models.gtwr.kernel import Kernel, require_amount
 from finegrid.models.gtwr.local import LocalModel
 from finegrid.models.gtwr.search import CRITERIA, fit_gtwr
+from finegrid.runtime.errors import require_choice
 
 
 class GTWR(LocalModel):

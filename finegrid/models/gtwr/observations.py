@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from finegrid.core.errors import InputError
+from finegrid.runtime.errors import InputError
 
 _SPARSEST_PANEL = 8  # site-and-step slots per row, beyond which rows are treated as scattered
 

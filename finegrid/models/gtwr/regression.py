@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from finegrid.models.gtwr.kernel import Kernel
 from finegrid.models.gtwr.observations import Observations, Places, finite_array
 from finegrid.models.gtwr.solve import LocalSystems
-from finegrid.models.gtwr.sums import Sums, local_sums
+from finegrid.models.gtwr.sums import LocalSums, local_sums
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ class LocalRegression:
 
     def _systems(
         self, targets: Places, *, leave_unit_out: bool = False, persistence: float | None = None
-    ) -> Iterator[tuple[Sums, LocalSystems]]:
+    ) -> Iterator[tuple[LocalSums, LocalSystems]]:
         for sums in local_sums(
             self.data, self.kernel, targets, leave_unit_out=leave_unit_out, persistence=persistence
         ):

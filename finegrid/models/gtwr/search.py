@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from finegrid.core.errors import require_choice
 from finegrid.models.gtwr.kernel import Kernel, require_amount
 from finegrid.models.gtwr.observations import Observations, Places
 from finegrid.models.gtwr.regression import LocalRegression, corrected_aic
+from finegrid.runtime.errors import require_choice
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ _BLOCK = 1 << 20  # numbers in a block of weights or sums
 _SMOOTHED = 1 << 24  # numbers in a panel of cross-products smoothed over time
 
 
-class Sums(NamedTuple):
+class LocalSums(NamedTuple):
     """At the targets `rows`: X'WX with X'Wy, and on request the covariance of X'We."""
 
     rows: np.ndarray
@@ -34,7 +34,7 @@ def local_sums(
     *,
     leave_unit_out: bool = False,
     persistence: float | None = None,
-) -> Iterator[Sums]:
+) -> Iterator[LocalSums]:
     """`persistence` asks for the spread, with errors that correlate so within a site."""
     factorises = kernel.separable and data.places.is_panel and targets.is_panel
     path = _factorised if factorises else _blocked
@@ -54,7 +54,7 @@ def _factorised(
     targets: Places,
     leave_unit_out: bool,
     persistence: float | None,
-) -> Iterator[Sums]:
+) -> Iterator[LocalSums]:
     """Smooth over time, then over space: two matrix products."""
     places, width = data.places, _packed_length(data.terms)
     row_at = np.full((len(targets.times), len(targets.xy)), -1)
@@ -74,7 +74,7 @@ def _factorised(
                 weights[places.unit[:, None] == targets.unit[sites]] = 0
             rows = row_at[steps, sites].ravel()
             wanted = slice(None) if rows.min() >= 0 else rows >= 0
-            yield Sums(
+            yield LocalSums(
                 rows[wanted],
                 (normal @ weights).reshape(width, -1)[:, wanted],
                 None if spread is None else (spread @ weights**2).reshape(width, -1)[:, wanted],
@@ -87,7 +87,7 @@ def _blocked(
     targets: Places,
     leave_unit_out: bool,
     persistence: float | None,
-) -> Iterator[Sums]:
+) -> Iterator[LocalSums]:
     """Weigh every observation for every target."""
     places, products = data.places, _products(data.columns)
     unit = places.unit[places.site]
@@ -107,7 +107,7 @@ def _blocked(
                 totals = np.stack([by_site.multiply(each) @ weights for each in data.columns], 1)
                 crossed = totals.T @ totals.transpose(2, 0, 1)
                 spread += persistence * crossed.T[np.triu_indices(data.terms, m=data.terms + 1)]
-        yield Sums(np.arange(span.start, span.stop), products @ weights, spread)
+        yield LocalSums(np.arange(span.start, span.stop), products @ weights, spread)
 
 
 def _products(columns: np.ndarray, smoother: np.ndarray | None = None) -> np.ndarray:

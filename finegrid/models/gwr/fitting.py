@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from finegrid.core.arrays import Bools, Floats
-from finegrid.core.errors import NotApplicable
 from finegrid.core.region import Region
 from finegrid.models.gtwr.kernel import Kernel
 from finegrid.models.gtwr.observations import Observations, Places
 from finegrid.models.gtwr.regression import LocalRegression
 from finegrid.models.gtwr.search import bandwidth_range
 from finegrid.models.gtwr.sums import local_sums, unpack
+from finegrid.runtime.errors import NotApplicable
 
 FEWEST_UNITS = 8
 _NEW_VARIANCE = 0.02  # the share of a covariate's variance that earlier ones must leave unexplained

@@ -8,7 +8,6 @@ import pandas as pd
 from scipy.spatial.distance import cdist
 
 from finegrid.core.arrays import Floats, ratio, spans
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.core.region import Region
 from finegrid.models.gtwr.kernel import Kernel
 from finegrid.models.gtwr.local import LocalModel
@@ -21,6 +20,7 @@ from finegrid.models.gwr.fitting import (
     search_bandwidth,
     unit_rows,
 )
+from finegrid.runtime.errors import InputError, NotApplicable
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats
-from finegrid.core.errors import NotApplicable
 from finegrid.core.region import Region
 from finegrid.models.gtwr.kernel import Kernel
 from finegrid.models.gtwr.local import LocalModel
@@ -20,6 +19,7 @@ from finegrid.models.gwr.fitting import (
     search_bandwidth,
     unit_rows,
 )
+from finegrid.runtime.errors import NotApplicable
 
 
 class GWR(LocalModel):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from finegrid.core.arrays import Ints
-from finegrid.core.errors import InputError
 from finegrid.models.trees.ensemble import Ensemble, Nodes
+from finegrid.runtime.errors import InputError
 
 IDENTITY_LINK = ("reg:squarederror", "reg:absoluteerror", "reg:pseudohubererror")
 LOG_LINK = ("count:poisson", "reg:gamma", "reg:tweedie")

@@ -7,8 +7,8 @@ import numpy as np
 from numba import njit
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.core.errors import InputError
 from finegrid.models.trees.bitmasks import ALL_ROWS, FIRST_FREE, NO_ROWS, SPLIT, sum_trees
+from finegrid.runtime.errors import InputError
 
 
 class Nodes(NamedTuple):

@@ -9,8 +9,8 @@ from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from finegrid.core.arrays import Floats, Ints, ratio
-from finegrid.core.errors import InputError
 from finegrid.models.trees.ensemble import Ensemble, Nodes
+from finegrid.runtime.errors import InputError
 
 _lowest_bit: Any = trailing_zeros
 

@@ -9,13 +9,15 @@ from finegrid.covariates import imagery
 from finegrid.covariates.imagery.classes import proxy_classes
 from finegrid.covariates.imagery.kind import Imagery
 from finegrid.covariates.imagery.tiles import Tiler
-from finegrid.covariates.site import Site
+from finegrid.covariates.site import StudyArea
 from finegrid.io.rasters import open_raster
 from tests.covariates.inputs import GRID, UNITS, build, tif
 
 
 def tiler(path):
-    return Tiler.of(open_raster(path), Site("it", UNITS.geometry, GRID, STATIC), np.arange(80), 64)
+    return Tiler.of(
+        open_raster(path), StudyArea("it", UNITS.geometry, GRID, STATIC), np.arange(80), 64
+    )
 
 
 @pytest.mark.parametrize("number", [2, 4, 7])

@@ -6,10 +6,10 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from finegrid.core.errors import InputError
 from finegrid.experiments.city import PLANS, build_city, records
 from finegrid.experiments.city.buildings import AGE_GROUPS
 from finegrid.experiments.city.schedule import away_shares
+from finegrid.runtime.errors import InputError
 
 SATURDAY = 5 * 24
 

@@ -8,10 +8,10 @@ import pytest
 import rasterio
 from rasterio.features import rasterize
 
-from finegrid.core.errors import InputError
 from finegrid.core.grid import Grid
 from finegrid.experiments.city import national, simulate
-from finegrid.experiments.study import load_study
+from finegrid.runtime.errors import InputError
+from finegrid.study.document import load_study
 
 
 @pytest.fixture(scope="module")

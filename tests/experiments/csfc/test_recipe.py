@@ -8,13 +8,13 @@ from typer.testing import CliRunner
 
 import finegrid
 from finegrid.cli import app
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.experiments.csfc import errors
-from finegrid.experiments.csfc.plan import Plan, with_paper_measures
+from finegrid.experiments.csfc.plan import RecipePlan, with_paper_measures
 from finegrid.io.documents import read_document, validate
 from finegrid.io.writers import write_geotiff
 from finegrid.models.contract import toy_region
 from finegrid.models.ye import YeForest
+from finegrid.runtime.errors import InputError, NotApplicable
 from tests.experiments.csfc.towns import town
 from tests.report.towns import town_study
 
@@ -128,7 +128,7 @@ def test_an_hourly_study_scored_coarse_to_fine():
 def test_central_districts_are_named_or_found_without_the_counts():
     def central(study, named=None):
         units = study.region().units
-        chosen = Plan(study, [100], [2], [3], named).regions["central"]
+        chosen = RecipePlan(study, [100], [2], [3], named).regions["central"]
         return set(units.parent[np.isin(units.ids, chosen)])
 
     study = town("pois")

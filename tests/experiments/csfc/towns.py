@@ -3,8 +3,8 @@
 import geopandas as gpd
 import numpy as np
 
-from finegrid.experiments.study import Study
 from finegrid.models.contract import toy_region
+from finegrid.study.document import Study
 
 
 def town(*kinds, parent=True, **settings):

@@ -12,13 +12,13 @@ import shapely
 import finegrid
 from benchmarks import landuse_cases
 from finegrid.cli import main
-from finegrid.core.errors import InputError
 from finegrid.experiments.city import build_city
 from finegrid.experiments.demo import demo
 from finegrid.experiments.landuse.settings import Classed, PostSettings, RoadSettings
 from finegrid.experiments.landuse.simulated import write_land_use_study
 from finegrid.experiments.landuse.study import LandUseStudy, load_land_use_study
 from finegrid.parcels.classification import classify_parcels
+from finegrid.runtime.errors import InputError
 from tests.builders import box
 from tests.covariates.inputs import frame, lines, points
 

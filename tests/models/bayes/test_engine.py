@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from finegrid.core.errors import InputError, NotApplicable
 from finegrid.models.bayes import SpaceTimeRegression
+from finegrid.runtime.errors import InputError, NotApplicable
 from tests.models.bayes import dense
 from tests.models.bayes.dense import Case
 

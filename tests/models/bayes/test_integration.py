@@ -4,10 +4,10 @@ from scipy import optimize, special, stats
 
 from finegrid.evaluation.ablation import selections
 from finegrid.experiments import city
-from finegrid.experiments.study import load_study
 from finegrid.models.bayes import Bayes, Priors, SpaceTimeRegression
 from finegrid.models.bayes.integration import Proposal, find_mode, importance_sample
 from finegrid.models.bayes.priors import Hyper
+from finegrid.study.document import load_study
 from tests.models.bayes import dense
 
 

@@ -4,10 +4,10 @@ import sys
 import numpy as np
 import pytest
 
-from finegrid.core.errors import InputError
 from finegrid.core.layers import Layer
 from finegrid.models.bayes import Bayes
 from finegrid.models.contract import check_model, toy_region
+from finegrid.runtime.errors import InputError
 from tests.builders import box, region_of
 
 PAPER = {"support": "unit", "unit_term": False, "time_terms": 0}

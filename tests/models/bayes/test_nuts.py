@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from finegrid.core.errors import InputError
 from finegrid.models.bayes import Bayes
 from finegrid.models.contract import toy_region
+from finegrid.runtime.errors import InputError
 
 pytestmark = pytest.mark.slow
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, special
 
-from finegrid.core.errors import InputError
 from finegrid.models.bayes.priors import Hyperprior, Priors
+from finegrid.runtime.errors import InputError
 
 
 def quantiles(priors, probability):

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finegrid.core.errors import InputError
 from finegrid.models.gtwr import fit_gtwr, sums
+from finegrid.runtime.errors import InputError
 
 PROFILES = {
     "gaussian": lambda z: np.exp(-(z**2) / 2),

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from finegrid.core.allocation import allocate
-from finegrid.core.errors import NotApplicable
 from finegrid.core.layers import Layer
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.gtwr import GTWR, lattice
 from finegrid.models.gtwr.local import CEILING
 from finegrid.models.registry import make_model
+from finegrid.runtime.errors import NotApplicable
 from tests.builders import box, region_of
 
 

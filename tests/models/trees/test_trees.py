@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from sklearn import ensemble
 from sklearn.tree import DecisionTreeRegressor
 
-from finegrid.core.errors import InputError
 from finegrid.models.trees import from_sklearn, from_xgboost, grow_forest
 from finegrid.models.trees.growing import grow_weighted
+from finegrid.runtime.errors import InputError
 
 
 def problem(rows, seed=0):

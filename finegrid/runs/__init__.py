@@ -1,0 +1,1 @@
+"""Map, compare, aggregate and score: each computes a result, which a run folder keeps."""

@@ -1,0 +1,43 @@
+"""What every finished run can do: report, save itself, and show itself in a notebook."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from finegrid.runs.folders import staged_folder
+from finegrid.runtime.notes import noting
+
+if TYPE_CHECKING:
+    from finegrid.report.page import Page
+
+
+class Run(ABC):
+    """A subclass has a `manifest`, defines `write` and `report`, and inherits the rest."""
+
+    manifest: dict[str, Any]
+
+    @abstractmethod
+    def write(self, folder: Path) -> None:
+        """Write the run's files into a folder, all but the report and the manifest."""
+
+    @abstractmethod
+    def report(self) -> "Page":
+        """The findings, figures and tables."""
+
+    def save(self, out: str | Path, *, overwrite: bool = False) -> Path:
+        """Write the run folder, whole or not at all."""
+        with staged_folder(Path(out), self.manifest, overwrite=overwrite) as folder:
+            self.write_with_report(folder)
+        return Path(out)
+
+    def write_with_report(self, folder: Path) -> None:
+        with noting(self.manifest):
+            self.write(folder)
+        self.report().write(folder)
+
+    def _preview(self) -> "Page":
+        """What a notebook shows. A run whose report fits further models shows less."""
+        return self.report()
+
+    def _repr_html_(self) -> str:
+        return self._preview()._repr_html_()

@@ -1,0 +1,130 @@
+"""A map in a run folder. It is stored as plain arrays, so opening one runs no code."""
+
+import json
+from pathlib import Path
+
+import geopandas as gpd
+import numpy as np
+from affine import Affine
+from pyproj import CRS
+from pyproj.exceptions import CRSError
+
+from finegrid.core.arrays import Bools, stretches, sum_by
+from finegrid.core.grid import Grid
+from finegrid.core.maps import CountMap
+from finegrid.core.overlap import Overlap
+from finegrid.core.times import Times
+from finegrid.core.units import Units
+from finegrid.io.large import write_zarr
+from finegrid.io.writers import count_dtype, write_array, write_geotiff, write_netcdf
+from finegrid.runs.manifests import Manifest, check_outputs
+from finegrid.runtime.errors import InputError
+from finegrid.runtime.scratch import scratch
+
+# A NetCDF file is put together in memory, where this many values take up to 2 GB.
+MOST_NETCDF_VALUES = 2**29
+
+
+def write_rasters(folder: Path, counts: CountMap, name: str = "map") -> None:
+    """Write NAME.tif and, with several time steps, NAME.nc, or NAME.zarr if that is too large."""
+    dtype = count_dtype(counts.counts)
+    write_geotiff(folder / f"{name}.tif", counts.grid, counts.times.names, counts.raster, dtype)
+    if len(counts.times) > 1:
+        fits = counts.grid.size * len(counts.times) <= MOST_NETCDF_VALUES
+        write, suffix = (write_netcdf, "nc") if fits else (write_zarr, "zarr")
+        write(folder / f"{name}.{suffix}", counts.grid, counts.times, counts.raster, dtype)
+
+
+def write_flag(path: Path, counts: CountMap, flagged: Bools) -> None:
+    """Write 1 for flagged cells, 0 for the others, and NaN outside the units."""
+    raster = scratch(counts.grid.size, np.float32, np.nan)
+    raster[counts.overlap.cell] = 0
+    raster[flagged] = 1
+    write_geotiff(path, counts.grid, [path.stem], lambda _: raster.reshape(counts.grid.shape))
+
+
+def save_map(folder: Path, counts: CountMap) -> None:
+    """Store all that `load_map` needs."""
+    folder.mkdir(parents=True)
+    units, overlap, grid = counts.units, counts.overlap, counts.grid
+    zone = getattr(counts.times.index, "tz", None)
+    layout = {
+        "crs": grid.crs.to_wkt(),
+        "transform": grid.transform[:6],
+        "shape": grid.shape,
+        "times": counts.times.names,
+        "timezone": zone and str(zone),
+        "time_kind": counts.times.kind,
+        "groups": list(counts.groups),
+    }
+    (folder / "layout.json").write_text(json.dumps(layout, indent=2), "utf-8")
+    columns = {"id": units.ids} | ({} if units.parent is None else {"parent": units.parent})
+    gpd.GeoDataFrame(columns, geometry=units.geometry).to_parquet(folder / "units.parquet")
+    arrays = {
+        "starts": overlap.starts,
+        "cell": overlap.cell,
+        "area": overlap.area,
+        "counts": counts.counts,
+        "unit_counts": units.counts,
+    }
+    for index, (name, pieces) in enumerate(counts.groups.items(), start=1):
+        arrays |= {f"counts_{index}": pieces, f"unit_counts_{index}": units.groups[name]}
+    for name, array in arrays.items():
+        write_array(folder / f"{name}.npy", array)
+
+
+def load_map(run: Path, manifest: Manifest) -> CountMap:
+    """Open the map in a run folder. Its arrays are checked, and then stay on disk."""
+    folder = run / "pieces"
+
+    def array(name: str) -> np.ndarray:
+        return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+
+    try:
+        check_outputs(run, manifest, "pieces/")
+        layout = json.loads((folder / "layout.json").read_text("utf-8"))
+        grid = Grid(CRS(layout["crs"]), Affine(*layout["transform"]), tuple(layout["shape"]))
+        frame = gpd.read_parquet(folder / "units.parquet")
+        groups = dict(enumerate(layout.get("groups", ()), start=1))
+        units = Units(
+            frame["id"].to_numpy(object),
+            frame.geometry,
+            array("unit_counts"),
+            Times.from_names(layout["times"], layout["timezone"], layout.get("time_kind")),
+            frame["parent"].to_numpy(object) if "parent" in frame else None,
+            {name: array(f"unit_counts_{index}") for index, name in groups.items()},
+        )
+        overlap = Overlap(grid, array("starts"), array("cell"), array("area"))
+        counts, steps = array("counts"), len(units.times)
+        found = counts.shape, units.counts.shape, overlap.starts[len(units) :].tolist()
+        if found != ((len(overlap), steps), (len(units), steps), [len(overlap.area)]):
+            raise ValueError("its files come from different runs")
+        parts = {name: array(f"counts_{index}") for index, name in groups.items()}
+        found_map = CountMap(units, overlap, counts, parts)
+        if "outputs" not in manifest:
+            _check_pieces(found_map)
+        return found_map
+    except (OSError, ValueError, IndexError, KeyError, TypeError, EOFError, CRSError) as error:
+        raise InputError(
+            f"{run} holds no whole map ({error}). If it is damaged, copy it again, or make one "
+            "with `finegrid map`."
+        ) from None
+
+
+def _check_pieces(counts: CountMap) -> None:
+    """What shows damage in a run that recorded no checksums."""
+    units, cell = counts.units, counts.overlap.cell
+    for part in stretches(len(cell) - 1):
+        repeats = part.start + 1 + np.flatnonzero(cell[1:][part] == cell[:-1][part])
+        if not np.isin(repeats, counts.overlap.starts).all():
+            raise ValueError("a unit has the same cell twice")
+    # With `allocate_from = "parent"`, only the parents' totals were kept.
+    ids, zone = np.unique(units.ids if units.parent is None else units.parent, return_inverse=True)
+    for each in (counts, *map(counts.group, counts.groups)):
+        known = np.isfinite(each.units.counts)
+        given, mapped = (
+            sum_by(zone, np.where(known, totals, 0), len(ids))
+            for totals in (each.units.counts, each.unit_totals())
+        )
+        if not np.allclose(mapped, given, rtol=1e-6, atol=1e-9):
+            raise ValueError("its pieces do not add up to the units' counts")

@@ -1,0 +1,1 @@
+"""Array kernels on grids: density, lines, regridding, distance, patches and texture."""

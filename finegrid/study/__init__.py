@@ -1,0 +1,1 @@
+"""A study file's settings, and loading, checking and starting a study."""

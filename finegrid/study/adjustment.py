@@ -1,0 +1,40 @@
+"""Hourly counts from one census and hourly activity."""
+
+import logging
+
+import numpy as np
+
+from finegrid.core.arrays import Floats, ratio
+from finegrid.runtime.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def adjust_census(census: Floats, activity: Floats, *, keep_total: bool = True) -> Floats:
+    """Scale each census count by how its unit's share of activity departs from its usual share.
+
+    `census` is (units,) and `activity` (units, time steps). A unit with no activity at all keeps
+    its census count. With `keep_total`, every step adds up to the census total.
+
+    >>> adjust_census(np.array([100.0, 100.0]), np.array([[1.0, 3.0], [3.0, 1.0]]))
+    array([[ 50., 150.],
+           [150.,  50.]])
+    """
+    if activity.min() < 0 or not activity.any(axis=0).all():
+        raise InputError(
+            "The activity that adjusts the census is negative, or zero in every unit at some "
+            "time step. Narrow `hours` under [adjust] to the steps that have data."
+        )
+    silent = ~activity.any(axis=1)
+    if still := np.count_nonzero(silent & (census > 0)):
+        log.warning("%d units show no activity at any time, and keep their census counts.", still)
+    if emptied := np.count_nonzero(~silent & ~activity.all(axis=1) & (census > 0)):
+        log.info("%d units show no activity at some time steps, and are empty then.", emptied)
+    usual = activity.sum(axis=1, keepdims=True) / activity.sum()
+    counts = census[:, None] * ratio(activity / activity.sum(axis=0), usual, otherwise=1.0)
+    if keep_total:
+        moving = np.nansum(counts[~silent], axis=0)
+        scaled = counts[~silent] * ratio(np.nansum(census[~silent], keepdims=True), moving)
+        # A small group may live only in units without activity at some step. It then stays put.
+        counts[~silent] = np.where(moving > 0, scaled, census[~silent, None])
+    return counts

@@ -1,0 +1,32 @@
+"""From a study's protocol to its holdouts."""
+
+from finegrid.core.region import Region
+from finegrid.evaluation.holdouts import FromParents, Holdout, make_holdouts
+from finegrid.study.document import Study
+
+# Further splits are a check on the first, and get no more folds than this.
+CHECK_FOLDS = 5
+
+
+def holdouts_by_split(study: Study, region: Region) -> dict[str, list[Holdout]]:
+    """The holdouts of a study's protocol. All models get the same ones."""
+    settings = study.compare
+    if settings.protocol != "held_out":
+        return {
+            settings.protocol: [FromParents(train_on_children=settings.protocol == "in_sample")]
+        }
+    first, *others = settings.splits
+    plans = {first: (settings.folds, settings.repeats)}
+    plans |= dict.fromkeys(others, (min(settings.folds, CHECK_FOLDS), 1))
+    return {
+        split: make_holdouts(
+            region,
+            split,
+            folds,
+            repeats=repeats,
+            block_size=settings.block_size,
+            buffer=settings.buffer,
+            seed=study.seed,
+        )
+        for split, (folds, repeats) in plans.items()
+    }

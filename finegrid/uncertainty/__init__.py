@@ -1,0 +1,1 @@
+"""How far the truth may lie from a map: errors, dispersion inside units, draws and summaries."""

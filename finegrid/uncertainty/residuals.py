@@ -1,0 +1,89 @@
+"""How far a model misses units that it has not seen, and the intervals that follow."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from finegrid.core.arrays import Floats, Ints
+
+# As a share of the mean count. It admits zeros, and keeps tiny units from setting the spread.
+OFFSET = 0.05
+# Before any unit is seen the spread is taken as this, with the weight of so many units.
+PRIOR_SPREAD, PRIOR_UNITS = 0.5, 2
+LEVELS = np.arange(1, 100) / 100
+FEWEST_UNITS = 5
+CHECKS = ("q05", "q95", "crps", "pit")
+
+
+@dataclass(frozen=True)
+class Errors:
+    """`spread` is the SD of log(observed / predicted) over held-out units.
+
+    The share `persistent` of its variance is constant in time, and the rest correlates by `rho`
+    from one step to the next.
+    """
+
+    spread: float = PRIOR_SPREAD
+    persistent: float = 1.0
+    rho: float = 0.0
+
+    @classmethod
+    def from_held_out(cls, observed: Floats, predicted: Floats) -> Self:
+        """Measure (units, time steps) predictions. Either may be NaN in places."""
+        known = np.isfinite(observed + predicted)
+        if not known.any() or not observed[known].any():
+            return cls()
+        error = _log_ratio(observed, predicted, OFFSET * observed[known].mean())
+        error = np.where(known, error - error[known].mean(), 0)
+        units, variance = known.any(axis=1).sum(), np.mean(error[known] ** 2)
+        # For normal errors this is the variance, but a few wild units sway it less.
+        steady = np.pi / 2 * np.mean(np.abs(error[known])) ** 2
+        pooled = (units * steady + PRIOR_UNITS * PRIOR_SPREAD**2) / (units - 1 + PRIOR_UNITS)
+        passing = known * (error - (error.sum(axis=1) / known.sum(axis=1).clip(1))[:, None])
+        if (changing := np.mean(passing[known] ** 2)) <= 1e-12:
+            return cls(float(np.sqrt(pooled)))
+        rho = np.sum(passing[:, 1:] * passing[:, :-1]) / np.sum(passing**2)
+        return cls(float(np.sqrt(pooled)), float(1 - changing / variance), max(float(rho), 0.0))
+
+    def paths(self, positions: Floats, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
+        """The changing part: (time steps, *shape) normal values of variance 1 - persistent."""
+        paths = rng.standard_normal((len(positions), *shape), np.float32)
+        for step, kept in enumerate(self.rho ** np.diff(positions), start=1):
+            paths[step] = kept * paths[step - 1] + np.sqrt(1 - kept**2) * paths[step]
+        return paths * np.float32(np.sqrt(max(1 - self.persistent, 0)))
+
+
+def predictive_checks(
+    observed: Floats, predicted: Floats, unit: Ints, fold: Ints
+) -> dict[str, Floats]:
+    """Each prediction's 90% interval, its CRPS, and the share of its distribution below the count.
+
+    The distribution is the prediction times the errors of the other folds. It is NaN where
+    those have too few units.
+    """
+    checks = np.full((len(observed), len(CHECKS)), np.nan)
+    for own in (fold == each for each in np.unique(fold)):
+        if len(np.unique(unit[~own])) < FEWEST_UNITS:
+            continue
+        offset = OFFSET * observed[~own].mean() or 1.0
+        errors = _log_ratio(observed[~own], predicted[~own], offset)
+        factors = np.exp(np.quantile(errors, LEVELS, method="weibull"))
+        quantiles = ((predicted[own, None] + offset) * factors - offset).clip(0)
+        checks[own] = quantile_checks(observed[own], quantiles, tie=1e-9 * offset)
+    return dict(zip(CHECKS, checks.T, strict=True))
+
+
+def quantile_checks(observed: Floats, quantiles: Floats, tie: float = 0.0) -> Floats:
+    """The `CHECKS` on a last axis, from quantiles that have the `LEVELS` on theirs."""
+    miss = observed[..., None] - quantiles
+    # Rounding in the logs must not put a count outside an interval that ends on it.
+    tied = np.abs(miss) <= tie
+    quantiles = np.where(tied, observed[..., None], quantiles)
+    crps = 2 * (miss * (LEVELS - (miss < 0))).mean(axis=-1)
+    pit = (np.where(tied, 0.5, miss > 0).sum(axis=-1) + 0.5) / 100
+    return np.stack([quantiles[..., 4], quantiles[..., 94], crps, pit], axis=-1)
+
+
+def _log_ratio(observed: Floats, predicted: Floats, offset: float) -> Floats:
+    return np.log((observed + offset) / (predicted + offset))

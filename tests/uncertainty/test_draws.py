@@ -1,0 +1,152 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+
+from finegrid.core.allocation import allocate
+from finegrid.core.layers import Layer
+from finegrid.core.times import Times
+from finegrid.models.contract import toy_region
+from finegrid.runtime.errors import InputError
+from finegrid.uncertainty import scatter
+from finegrid.uncertainty.draws import Draws
+from finegrid.uncertainty.residuals import Errors, predictive_checks
+from tests.builders import box, every_draw, region_of, toy_map
+
+ERRORS = Errors(0.3, persistent=0.9, rho=0.8)
+
+
+@pytest.mark.parametrize("patch_values", [2**22, 200])
+def test_each_draw_keeps_every_total(monkeypatch, patch_values):
+    monkeypatch.setattr(scatter, "PATCH_VALUES", patch_values)
+    counts = toy_map(steps=3)
+    draws = Draws(counts, ERRORS, 20)
+    values = every_draw(draws)
+    assert values.min() >= 0
+    totals = counts.overlap.totals(values)
+    np.testing.assert_allclose(totals, counts.units.counts[:, :, None].repeat(20, 2), rtol=1e-5)
+    np.testing.assert_allclose(draws[-1].unit_totals(), counts.units.counts, rtol=1e-12)
+    np.testing.assert_allclose(draws[-1].counts, values[:, :, -1], rtol=1e-4)
+
+
+@given(st.floats(0, 3), st.sampled_from([0, 1e-9, 1, 7, 1e4, 1e15]), st.integers(0, 99))
+def test_draws_are_finite_at_any_spread_and_count(spread, count, seed):
+    region = region_of([box(0, 0, 450, 300), box(450, 0, 460, 10)], [count, 3])
+    weights = np.exp(-40 * np.random.default_rng(seed).random((region.pieces.sum(), 1)))
+    counts = allocate(region, lambda cells: weights)
+    totals = counts.overlap.totals(every_draw(Draws(counts, Errors(spread), 30, seed)))
+    np.testing.assert_allclose(totals[:, 0], np.tile([[count], [3]], 30), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("spread", "shift"), [(0.2, 0.015), (0.6, 0.05)])
+def test_the_mean_of_the_draws_is_the_map(spread, shift):
+    counts = toy_map(units=8, steps=2)
+    mean = every_draw(Draws(counts, Errors(spread, 0.9, 0.8), 4000)).mean(axis=2, dtype=float)
+    assert np.abs(mean - counts.counts).sum() / 2 / counts.counts.sum() < shift
+
+
+def test_clumps_do_not_grow_with_the_unit():
+    def relative_sd(side):
+        region = region_of([box(0, 0, side, side)], [side**2 + 0.5])
+        counts = allocate(region, lambda cells: np.ones((len(cells), 1)))
+        return np.median(every_draw(Draws(counts, Errors(0.2), 300)).std(axis=2) / counts.counts)
+
+    assert 1 < relative_sd(6000) / relative_sd(1000) < 1.5
+
+
+def test_masked_pieces_stay_empty_but_pieces_without_weight_do_not():
+    mask = Layer("water", "share", "mask", "mask")
+    region = region_of([box(0, 0, 300, 100)], [90], {mask: [[1, 0, 0]]})
+    counts = allocate(region, lambda cells: (cells.cell != 1)[:, None] * 1.0)
+    masked, unweighted, _ = every_draw(Draws(counts, Errors(0.5), 200))[:, 0]
+    assert not masked.any()
+    assert np.median(unweighted) == 0 and np.quantile(unweighted, 0.95) > 10
+
+
+def test_scatter_lasts_through_time_and_is_shared_by_neighbours():
+    times = Times.from_labels(range(12))
+    region = region_of([box(0, 0, 4000, 100)], [[5e4] * 12], times=times)
+    counts = allocate(region, lambda cells: np.ones((len(cells), 12)))
+    values = every_draw(Draws(counts, Errors(0.3, 0.5, 0.8), 1500))
+
+    def correlation(a, b):
+        return np.corrcoef(a.ravel(), b.ravel())[0, 1]
+
+    assert 1 > correlation(values[:, 0], values[:, 1]) > 0.97
+    assert correlation(values[:, 0], values[:, 1]) > correlation(values[:, 0], values[:, 11]) > 0.8
+    assert correlation(values[1:], values[:-1]) > correlation(values[4:], values[:-4])
+
+
+def test_draws_depend_on_the_seed_and_not_on_blocks():
+    whole, cut = toy_map(units=6), toy_map(units=6, block_cells=100)
+    first = Draws(whole, ERRORS, 5)[2].raster()
+    np.testing.assert_allclose(Draws(cut, ERRORS, 5)[2].raster(), first, rtol=1e-3, atol=1e-3)
+    assert not np.allclose(Draws(whole, ERRORS, 5, seed=1)[2].raster(), first, rtol=0.1)
+
+
+@pytest.mark.parametrize("kept", ["unit", "parent", "none"])
+def test_only_the_totals_that_are_kept_stay_still(kept):
+    region = toy_region(units=12, steps=2)
+    known = region.counts.copy()
+    known[0], known[1, 1] = np.nan, np.nan
+    level = "parent" if kept == "parent" else "unit"
+    counts = allocate(
+        region.with_counts(known), lambda c: np.full((len(c), 2), 900.0), allocate_from=level
+    )
+    draws = Draws(counts, ERRORS, 3000, kept=kept)
+    totals = np.array([draws.totals(unit) for unit in range(12)])
+    np.testing.assert_allclose(totals.mean(axis=2), counts.unit_totals(), rtol=0.05)
+    siblings = 1 * (region.units.parent[:, None] == region.units.parent)
+    counted_siblings = siblings @ np.isfinite(known)
+    alone = counted_siblings == 1 if kept == "parent" else kept == "unit"
+    assert np.array_equal(totals.std(axis=2) < 1e-6, np.isfinite(known) & alone)
+    assert np.log(totals[0]).std() == pytest.approx(0.3, rel=0.05)
+    if kept == "parent":
+        for family in (region.units.parent == name for name in set(region.units.parent)):
+            sums = (totals * np.isfinite(known)[:, :, None])[family].sum(axis=0)
+            np.testing.assert_allclose(sums.T, np.tile(np.nansum(known[family], 0), (3000, 1)))
+
+
+def test_a_surface_tilts_its_draws_in_every_unit():
+    counts = toy_map(units=4)
+    east = counts.overlap.cell % 2
+    surfaces = np.column_stack([0.5 + east, 1.5 - east]).astype(np.float16)
+    values = every_draw(replace(Draws(counts, Errors(0.1), 100), surfaces=surfaces))[:, 0]
+    share = values[east == 1].sum(axis=0) / values.sum(axis=0)
+    assert share[::2].min() > 0.6 and share[1::2].max() < 0.4
+
+
+def test_log_gammas_have_the_known_mean_even_where_gammas_underflow():
+    shapes = np.array([1e-4, 0.3, 20])
+    logs = scatter.log_gamma(shapes, 50_000, np.random.default_rng(0))
+    np.testing.assert_allclose(logs.mean(axis=1, dtype=float), special.digamma(shapes), rtol=0.02)
+
+
+@pytest.mark.parametrize("size", [1, -3, 10**9])
+def test_a_senseless_number_of_draws_is_refused(size):
+    with pytest.raises(InputError, match="draws must be"):
+        Draws(toy_map(units=4), ERRORS, size)
+
+
+def test_errors_are_recovered_from_held_out_units():
+    rng = np.random.default_rng(0)
+    passing = Errors(persistent=0.7, rho=0.6).paths(np.arange(60.0), (800,), rng).T
+    observed = 100 * np.exp(0.3 * (0.7**0.5 * rng.normal(size=(800, 1)) + passing))
+    observed[rng.random(observed.shape) < 0.02] = np.nan
+    errors = Errors.from_held_out(observed, np.full(observed.shape, 100.0))
+    assert (errors.spread, errors.persistent, errors.rho) == pytest.approx(
+        (0.3, 0.7, 0.6), abs=0.07
+    )
+    assert Errors.from_held_out(observed, np.full(observed.shape, np.nan)) == Errors()
+
+
+def test_predictive_checks_match_the_normal_formulas():
+    observed = 1000 + 10 * np.random.default_rng(0).normal(size=4000)
+    unit = np.arange(4000)
+    checks = predictive_checks(observed, np.full(4000, 1000.0), unit, unit % 5)
+    assert checks["crps"].mean() == pytest.approx(10 / np.sqrt(np.pi), rel=0.04)
+    np.testing.assert_allclose(checks["q95"], 1016.45, atol=1)
+    np.testing.assert_allclose(checks["pit"], special.ndtr((observed - 1000) / 10), atol=0.04)
