@@ -97,7 +97,7 @@ def score_variants(
             chosen = {at: each for at, each in enumerate(variants) if each.resolution == size}
             names, models = _distinct(chosen)
             # Kept apart from a comparison's fits, or a fresh run would claim to be resuming.
-            inputs = (identity := gridded.identity()) and f"sweep of {identity}"
+            inputs = (identity := gridded.inputs.identity) and f"sweep of {identity}"
             for turn, protocol in enumerate(protocols or [study.compare.protocol]):
                 splits = holdouts_by_split(study.replace(compare={"protocol": protocol}), region)
                 holdouts, everything = next(iter(splits.values())), Selection(tuple(region.sets))
@@ -125,7 +125,7 @@ def at_resolution(study: Study, resolution: float | None) -> Study:
     """The study on cells of another size. It is the same object, region and all, if it has them."""
     if resolution is None or resolution == study.grid.resolution:
         return study
-    return study.model_copy(update={"grid": {"resolution": resolution, "crs": study.grid.crs}})
+    return study.replace(grid={"resolution": resolution, "like": None, "variable": None})
 
 
 def _distinct(variants: Mapping[int, Variant]) -> tuple[dict[int, str], dict[str, Model]]:

@@ -82,7 +82,7 @@ class CompareRun(Run):
                 self.models,
                 self.selections[-1:],
                 self.holdouts[split],
-                inputs=self.study.identity(),
+                inputs=self.study.inputs.identity,
             )
             for split in others
         }
@@ -229,11 +229,11 @@ def compare(
     for name in study.report.explain or ():
         require_choice("compared model in `explain` under [report]:", name, models)
     region = study.region().observed()
-    with recording(list(study.notes)) as notes:
+    with recording(list(study.inputs.notes)) as notes:
         tried = selections(region.sets, settings.ablation, collinearity=settings.collinearity)
         splits = holdouts_by_split(study, region)
         holdouts = next(iter(splits.values()))
-        comparison = cross_validate(region, models, tried, holdouts, inputs=study.identity())
+        comparison = cross_validate(region, models, tried, holdouts, inputs=study.inputs.identity)
         swept = sweep(study, study.sweep.models or models) if study.sweep else None
     parameters = {name: model.get_params(deep=False) for name, model in models.items()}
     record = manifest("compare", study, notes, models=parameters)

@@ -14,7 +14,7 @@ from finegrid.study.document import Study
 
 
 def image_covariates(study: Study | None) -> list[BoundCovariate]:
-    bound = study.bound[2].values() if study else ()
+    bound = study.inputs.covariates.values() if study else ()
     return [each for each in bound if isinstance(each.covariate, Imagery)]
 
 

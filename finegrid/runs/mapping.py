@@ -140,7 +140,7 @@ def make_map(
     fitted = study.model(model) if isinstance(model, str) else clone(model)
     require_valid(fitted, name)
     region = study.region()
-    with recording(list(study.notes)) as notes:
+    with recording(list(study.inputs.notes)) as notes:
         try:
             [fitted] = run_tasks(fitted.fit, [region.observed()], label=f"Fitting {name}")
         except NotApplicable as reason:

@@ -63,7 +63,9 @@ def time_sections(counts: CountMap, study: Study | None) -> list[Section]:
         filters = places.model_dump(include={"min_area_km2", "min_count"})
 
         def by_kind() -> Section:
-            return profiles_section(profiles(counts, study.places, **filters), times, **filters)
+            return profiles_section(
+                profiles(counts, study.inputs.places, **filters), times, **filters
+            )
 
         sections += attempt("Kinds of place", by_kind)
     return sections

@@ -5,9 +5,42 @@ import logging
 import numpy as np
 
 from finegrid.core.arrays import Floats, ratio
+from finegrid.core.grid import Grid
+from finegrid.core.limits import require_map_within_limit
+from finegrid.core.region import Region
+from finegrid.core.units import Units
+from finegrid.covariates.activity import Activity
+from finegrid.covariates.base import Covariate
 from finegrid.runtime.errors import InputError
+from finegrid.study.settings import AdjustSettings
 
 log = logging.getLogger(__name__)
+
+
+def adjusted_units(census: Units, grid: Grid, source: Covariate, settings: AdjustSettings) -> Units:
+    """The units with a count for each time step of the activity in `source`."""
+    if len(census.times) > 1:
+        raise InputError(
+            f"[adjust] needs one census, but the counts have {len(census.times)} time steps. "
+            "Leave [adjust] out, or give one count per unit."
+        )
+    assert isinstance(source, Activity)
+    times = source.steps(settings.hours)
+    require_map_within_limit(grid.size, len(times))
+    blank = census.with_counts(np.zeros((len(census), len(times))), times)
+    region = Region.build(blank, grid, [source.bind(settings.activity, blank, grid, times)])
+    activity = sum(region.column(layer) for layer in region.layers) * region.area[:, None]
+
+    def adjusted(counts: Floats) -> Floats:
+        return adjust_census(counts[:, 0], activity, keep_total=settings.keep_total)
+
+    log.info(
+        "The counts are a census adjusted by %r, which is also a covariate. That flatters it, "
+        "and intervals treat the adjusted totals as exact.",
+        settings.activity,
+    )
+    groups = {name: adjusted(counts) for name, counts in census.groups.items()}
+    return census.with_counts(adjusted(census.counts), times, groups=groups)
 
 
 def adjust_census(census: Floats, activity: Floats, *, keep_total: bool = True) -> Floats:

@@ -26,6 +26,7 @@ from finegrid.io.vectors import read_features
 from finegrid.runtime.errors import InputError
 from finegrid.runtime.notes import Note, recording
 from finegrid.study.document import Study, load_study
+from finegrid.study.inputs import Inputs
 from finegrid.study.protocols import holdouts_by_split
 
 log = logging.getLogger(__name__)
@@ -114,7 +115,7 @@ def check(study: str | Path | Study) -> Check:
                 _describe(study, found)
         if found.problems and not found.job:
             _try_each_input(study, found)
-    notes = list(dict.fromkeys([*study.notes, *notes]))
+    notes = list(dict.fromkeys([*study.inputs.notes, *notes]))
     tables = pd.DataFrame(found.covariates), pd.DataFrame(found.layers)
     return Check(list(dict.fromkeys(found.problems)), notes, found.job, *tables)
 
@@ -142,7 +143,7 @@ def _check_land_use(path: Path) -> Check:
 def _describe(study: Study, found: _Findings) -> None:
     """Build the region as a run does."""
     region = study.region()
-    units, grid, covariates = study.bound
+    units, grid, covariates = study.inputs.units, study.inputs.grid, study.inputs.covariates
     found.job["study"] = study.name
     found.describe_units(units, grid)
     found.describe_covariates(covariates, region)
@@ -182,40 +183,48 @@ def _sound_parts(path: Path, found: _Findings) -> Study:
 
 
 def _try_each_input(study: Study, found: _Findings) -> None:
-    units = _some_units(study, found)
+    """Take the steps of loading one by one, with a stand-in for each that later ones need."""
+    inputs = Inputs(study)
+    units = _some_units(inputs, found)
     if units is None:
         for covariate in study.covariates.values():
             with found.noting():
                 fingerprints_of(covariate)
         return
-    grid = None
+    inputs.census, grid = units, None
     if study.grid is not None:
         with found.noting():
-            grid = study.make_grid(units)
+            grid = inputs.grid
     found.describe_units(units, grid)
     if grid is None:
         extent = Grid.covering(units.geometry, 1e6).crs
         west, south, east, north = units.geometry.to_crs(extent).total_bounds
-        grid = Grid.covering(units.geometry, max(east - west, north - south) / STAND_IN_CELLS)
+        side = max(east - west, north - south) / STAND_IN_CELLS
+        inputs.grid = Grid.covering(units.geometry, side)
     if units.observed.any():
         with found.noting():
-            if study.adjust and isinstance(study.covariates.get(study.adjust.activity), Activity):
-                units = study.adjusted(units, grid, study.adjust)
-            study.check_report(units)
-    for name, covariate in study.covariates.items():
+            if not (
+                study.adjust and isinstance(study.covariates.get(study.adjust.activity), Activity)
+            ):
+                inputs.units = units
+            units, _, _ = inputs.units, inputs.windows, inputs.places
+    vars(inputs).setdefault("units", units)
+    for name in study.covariates:
         with found.noting():
-            bound = covariate.bind(name, units, grid, units.times)
-            found.describe_covariates({name: bound}, Region.build(units, grid, [bound]))
+            bound = inputs.bind(name)
+            found.describe_covariates(
+                {name: bound}, Region.build(inputs.units, inputs.grid, [bound])
+            )
 
 
-def _some_units(study: Study, found: _Findings) -> Units | None:
+def _some_units(inputs: Inputs, found: _Findings) -> Units | None:
     """The units with their counts, or else without, or else their bare shapes."""
-    settings, table, units = study.units, study.counts, None
+    settings, table, units = inputs.study.units, inputs.study.counts, None
     if settings is None:
         return None
     if settings.count or table:
         with found.noting():
-            return study.read_units()
+            return inputs.census
     with found.noting():
         units = read_units(settings.path, id=settings.id, parent=settings.parent, options=settings)
     if units is not None:

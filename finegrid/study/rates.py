@@ -1,5 +1,6 @@
 """Counts that are a population times a rate per head."""
 
+import logging
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from finegrid.core.times import Times
 from finegrid.core.units import Units
 from finegrid.runtime.errors import InputError, listing
+
+log = logging.getLogger(__name__)
 
 
 def apply_rates(units: Units, rates: Mapping[int, float]) -> Units:
@@ -23,6 +26,10 @@ def apply_rates(units: Units, rates: Mapping[int, float]) -> Units:
             f"[rates] has nothing for {listing(absent)}. Add those years, or leave them out of "
             "the counts."
         )
+    log.info(
+        "The response is derived: it is a population times one rate per year. Scores "
+        "show how well that population is placed, not how the rate varies between places."
+    )
     rate = np.array([rates[year] for year in years])
     groups = {name: counts * rate for name, counts in units.groups.items()}
     return units.with_counts(units.counts * rate, times, groups=groups)

@@ -3,7 +3,6 @@
 import math
 from typing import Annotated, Any, Literal, Self, get_args
 
-import geopandas as gpd
 from pydantic import AfterValidator, Field, FiniteFloat, field_validator, model_validator
 from pyproj import CRS
 from pyproj.exceptions import CRSError
@@ -14,7 +13,6 @@ from finegrid.evaluation.holdouts import Split
 from finegrid.io.keys import Keys
 from finegrid.io.options import TableOptions, VectorOptions
 from finegrid.io.sources import Source
-from finegrid.io.vectors import read_features
 from finegrid.models.registry import COMPARED
 from finegrid.runtime.errors import require_choice
 
@@ -150,10 +148,6 @@ class PlaceSettings(VectorOptions):
     category: str = Field(description="The column that names the kind of place.")
     min_area_km2: float = Field(0.01, ge=0, description="Smaller places are left out.")
     min_count: float = Field(100, ge=0, description="Places with a lower mean count are left out.")
-
-    def read(self) -> gpd.GeoDataFrame:
-        places = read_features(self.path, columns=[self.category], options=self, geometry="polygon")
-        return gpd.GeoDataFrame({"kind": places.text(self.category)}, geometry=places.geometry)
 
 
 class ReportSettings(Keys):

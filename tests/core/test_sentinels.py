@@ -24,7 +24,7 @@ def remedy(attempt):
 def test_a_code_among_counts_is_refused_with_a_remedy_that_works(code):
     def counts(**keys):
         units = {"path": frame(HALVES, id=["A", "B"], pop=[100, code]), "id": "id", "count": "pop"}
-        return Study(units=units | keys, grid={"resolution": 100}).read_units().counts[:, 0]
+        return Study(units=units | keys, grid={"resolution": 100}).inputs.units.counts[:, 0]
 
     np.testing.assert_array_equal(counts(**remedy(counts)), [100, np.nan])
 

@@ -81,7 +81,7 @@ def test_a_changed_tile_behind_a_vrt_gives_the_new_layer(tmp_path, where):
         assert np.nansum(build("raster", path, nature="amount")["it"]) == values.sum()
         layer = {"kind": "raster", "path": path}
         study = Study(units=units, grid={"resolution": 100}, covariates={"c": layer})
-        identities.append(study.identity())
+        identities.append(study.inputs.identity)
     assert identities == [None, None] if where == "memory" else len({*identities} - {None}) == 2
 
 

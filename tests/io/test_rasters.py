@@ -280,7 +280,7 @@ def test_a_grid_like_a_raster_takes_the_crs_that_the_raster_lacks(tmp_path):
     def cells(like, **keys):
         shapes = gpd.GeoDataFrame({"id": [1], "n": 9}, geometry=squares(grid(200, (1, 1))))
         units = {"path": shapes, "id": "id", "count": "n"}
-        return Study(units=units, grid={"like": like, **keys}).bound[1]
+        return Study(units=units, grid={"like": like, **keys}).inputs.grid
 
     bare, placed = tiff(tmp_path / "bare.tif", VALUES, crs=None), tiff(tmp_path / "a.tif", VALUES)
     with pytest.raises(InputError, match="Set `crs`"):

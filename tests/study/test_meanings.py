@@ -69,7 +69,7 @@ def points(column, stamps, amounts, **keys):
     ],
 )
 def test_the_kind_of_time_is_stated_or_told_by_a_name(counts, kind):
-    assert study_of(UNITS, counts=counts).read_units().times.kind == kind
+    assert study_of(UNITS, counts=counts).inputs.units.times.kind == kind
 
 
 def test_months_stay_months_in_the_report_and_the_run_folder(tmp_path):
@@ -145,18 +145,18 @@ def test_a_census_adjusted_by_months_has_months():
 )
 def test_ages_are_no_time_steps_unless_that_is_stated(counts):
     with pytest.raises(InputError, match=r"may be ages.*`count`") as error:
-        study_of(UNITS, counts=counts).read_units()
+        study_of(UNITS, counts=counts).region()
     [keys] = offered(error)
-    assert study_of(UNITS, counts=counts | keys).read_units().times.kind == "number"
+    assert study_of(UNITS, counts=counts | keys).inputs.units.times.kind == "number"
 
 
 def test_a_dash_is_unknown_or_zero_as_declared(tmp_path):
     (path := tmp_path / "counts.csv").write_text("id;n\na;120\nb;-\n")
     counts = {"path": path, "count": "n"}
     with pytest.raises(InputError) as error:
-        study_of(UNITS, counts=counts).read_units()
+        study_of(UNITS, counts=counts).region()
     missing, zero = offered(error)
-    assert np.isnan(study_of(UNITS, counts=counts | missing).read_units().counts[1])
+    assert np.isnan(study_of(UNITS, counts=counts | missing).inputs.units.counts[1])
     run = fg.make_map(study_of(UNITS, counts=counts | zero), "area")
     assert run.map.unit_totals().ravel().tolist() == [120, 0]
     with pytest.raises(InputError, match="both `missing` and `zero`"):
@@ -174,7 +174,10 @@ def test_degrees_labelled_as_metres_are_refused_in_every_input(tmp_path, label):
 
     def as_covariate(**keys):
         houses = {"kind": "buildings", "path": wrong, **keys}
-        return study_of(right, covariates={"b": houses}).bound[2]["b"].describe()["features"] / 2
+        return (
+            study_of(right, covariates={"b": houses}).inputs.covariates["b"].describe()["features"]
+            / 2
+        )
 
     def as_truth(**keys):
         return 1 - fg.score(run, wrong, "people", **keys)["misplaced"].iloc[0]
@@ -183,7 +186,7 @@ def test_degrees_labelled_as_metres_are_refused_in_every_input(tmp_path, label):
         with pytest.raises(InputError, match=r"wrong\.geojson.*look like longitude") as error:
             use()
         assert use(**offered(error)[0]) == pytest.approx(1, abs=1e-3)
-    counts = study_of(UNITS, counts={"path": wrong, "count": "people"}).read_units().counts
+    counts = study_of(UNITS, counts={"path": wrong, "count": "people"}).inputs.units.counts
     assert counts.ravel().tolist() == [100, 300]
 
 

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 from finegrid import MODELS, InputError, Study, compare, load_study, make_map, make_model
 from finegrid.models.area import Area
 from finegrid.models.parameters import require_valid
+from finegrid.study.settings import GridSettings
 from tests.builders import CRS, X0, Y0, box
 from tests.covariates.inputs import tif
 from tests.io.test_vectors import osm_pbf
@@ -240,8 +241,10 @@ def test_parameters_are_found_in_any_case_and_a_plug_ins_types_are_checked():
 def test_a_changed_copy_never_keeps_the_old_region():
     study = study_of(UNITS)
     assert study.region().grid.shape == (1, 4)
-    finer = {"grid": {"resolution": 50}}
-    for copy in study.replace(**finer), study.model_copy(update=finer):
+    assert study.region() is study.region()
+    finer = {"grid": GridSettings(resolution=50)}
+    copies = [study.model_copy(update=finer, deep=deep) for deep in (False, True)]
+    for copy in study.replace(grid={"resolution": 50}), *copies:
         assert isinstance(copy, Study)
         assert copy.region().grid.shape == (2, 8)
 

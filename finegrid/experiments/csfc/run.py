@@ -183,7 +183,7 @@ def csfc_recipe(
     study = at_resolution(with_paper_measures(_scored_apart(load_study(study))), sizes[0])
     plan = RecipePlan(study, sizes, levels, templates, central)
     region = study.region().observed()
-    with recording(list(study.notes)) as notes:
+    with recording(list(study.inputs.notes)) as notes:
         plan.method.sites(region)
         variants, skipped = plan.variants(), dict(plan.skipped)
         others = _outside_counts(outside, region, nodata)

@@ -115,7 +115,7 @@ def electricity_recipe(
         compare=chosen | {"models": list(dict.fromkeys(["rf", *chosen["models"]]))},
         report={"explain": study.report.explain or ["rf"]},
     )
-    units, grid, _ = study.bound
+    units, grid = study.inputs.units, study.inputs.grid
     other = None if outside is None else Outside.of(outside, units, grid, year)
     compared = compare(study)
     forest = compared.scores[compared.scores["model"] == "rf"].iloc[-1]

@@ -153,8 +153,8 @@ def test_muenster_beats_the_commonest_class_on_held_out_areas(data):
         covariates={"image": {"kind": "imagery", "size": 64, "epochs": 5} | image},
     )
     assert len(study.region().layers) == 25
-    record = study.bound[2]["image"].read().extractor.record
+    record = study.inputs.covariates["image"].read().extractor.record
     assert record["weights"] == TIMM
     assert record["held_out_tiles"] > 100
     assert record["history"][-1]["accuracy"] > record["commonest"] + 0.05, record
-    assert any(TIMM in note.text for note in study.notes)
+    assert any(TIMM in note.text for note in study.inputs.notes)
