@@ -1,6 +1,5 @@
 """Progress bars, notes and tables in the terminal."""
 
-import logging
 import re
 import signal
 from collections.abc import Iterator
@@ -13,26 +12,10 @@ from rich.table import Table
 
 from finegrid.core.parallel import computing
 from finegrid.runtime.errors import InputError
+from finegrid.runtime.messages import Message, recording
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class _Notes(logging.Handler):
-    """Prints each of finegrid's messages once, above the progress bars."""
-
-    def __init__(self, console: Console) -> None:
-        super().__init__()
-        self.console = console
-        self.seen: set[str] = set()
-        self.addFilter(logging.Filter("finegrid"))
-
-    def emit(self, record: logging.LogRecord) -> None:
-        label, style = ("Warning", "yellow") if record.levelno > logging.INFO else ("Note", "dim")
-        text = f"{label}: {record.getMessage()}"
-        if text not in self.seen:
-            self.seen.add(text)
-            self.console.print(text, style=style, soft_wrap=True)
 
 
 @contextmanager
@@ -48,19 +31,22 @@ def session(workers: int | None = None, scheduler: str | None = None) -> Iterato
             tasks[label] = bars.add_task(label.replace("[", r"\["))
         bars.update(tasks[label], completed=done, total=total)
 
-    notes = _Notes(console)
-    logging.getLogger("finegrid").setLevel(logging.INFO)
-    logging.root.addHandler(notes)
+    def tell(message: Message) -> None:
+        label, style = ("Note", "dim") if message.level == "info" else ("Warning", "yellow")
+        console.print(f"{label}: {message.text}", style=style, soft_wrap=True)
+
     try:
-        with bars, computing(workers=workers, client=scheduler, progress=progress):
+        with (
+            recording(show=tell),
+            bars,
+            computing(workers=workers, client=scheduler, progress=progress),
+        ):
             yield
     except KeyboardInterrupt:
         console.print("Interrupted. Nothing was left half written.")
         # A normal exit would wait for the fits that are still running.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
-    finally:
-        logging.root.removeHandler(notes)
 
 
 @contextmanager

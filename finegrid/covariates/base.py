@@ -1,6 +1,5 @@
 """A kind of covariate, and what surrounds every kind: reading once, naming and caching."""
 
-import logging
 import threading
 from abc import abstractmethod
 from dataclasses import asdict, replace
@@ -22,10 +21,8 @@ from finegrid.io.keys import Keys
 from finegrid.runtime.cache import Cache
 from finegrid.runtime.errors import InputError
 from finegrid.runtime.hashing import digest, source_of
-from finegrid.runtime.messages import recorded, repeat
+from finegrid.runtime.messages import recording, repeat
 from finegrid.runtime.shared import Shared
-
-log = logging.getLogger(__name__)
 
 Layers = dict[Layer, Floats]
 
@@ -75,7 +72,7 @@ class BoundCovariate(Shared):
             repeat(header["messages"])
             return dict(zip((Layer(**each) for each in header["layers"]), arrays, strict=True))
         data = self.read()
-        with recorded() as messages:
+        with recording() as messages:
             layers = self._named(self.covariate.layers(window, data), window)
         if key and self.site.worth_caching:
             described = [asdict(layer) for layer in layers]
@@ -111,15 +108,13 @@ class BoundCovariate(Shared):
                 site.times.labels,
                 site.times.kind,
             ),
-            # Messages that logging held back could not be repeated to a later, more talkative run.
-            max(log.getEffectiveLevel(), logging.INFO),
         )
 
     def read(self) -> Any:
         """What the kind's `read` returns. It runs once."""
         with self._lock:
             if not self._data:
-                with recorded() as messages:
+                with recording() as messages:
                     self._data = [self.covariate.read(self.site)]
                 self._account = {"messages": messages, "facts": self.site.facts}
             return self._data[0]

@@ -22,7 +22,7 @@ from finegrid.evaluation.resuming import FinishedFits, key_of, resumable
 from finegrid.models.base import Model, Predictive
 from finegrid.models.linear import Linear
 from finegrid.runtime.errors import InputError, NotApplicable
-from finegrid.runtime.messages import Message, recorded, repeat
+from finegrid.runtime.messages import Message, recording, repeat
 from finegrid.uncertainty.calibration import own_checks
 from finegrid.uncertainty.residuals import CHECKS, predictive_checks
 
@@ -132,7 +132,7 @@ def _outcomes(region: Region, fits: Sequence[_Fit], inputs: str | None) -> list[
 
 
 def _told(region: Region, fit: _Fit) -> tuple[_Outcome, list[Message]]:
-    with recorded() as messages:
+    with recording() as messages:
         return _attempt(region, fit), messages
 
 

@@ -20,7 +20,7 @@ from finegrid.runs.mapping import make_map
 from finegrid.runs.scoring import score
 from finegrid.runtime.errors import require_choice
 from finegrid.runtime.hashing import package_versions
-from finegrid.runtime.notes import all_notes, noting
+from finegrid.runtime.messages import all_notes, noting
 from finegrid.study.document import load_study
 
 PAPERS_BAYES = {"support": "unit", "unit_term": False, "time_terms": 0}

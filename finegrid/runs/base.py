@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from finegrid.runs.folders import staged_folder
-from finegrid.runtime.notes import noting
+from finegrid.runtime.messages import noting
 
 if TYPE_CHECKING:
     from finegrid.report.page import Page

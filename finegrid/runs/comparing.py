@@ -38,7 +38,7 @@ from finegrid.runs.provenance import manifest
 from finegrid.runs.reporting import attempt, protocol_text
 from finegrid.runs.uncertainty import coefficient_sections
 from finegrid.runtime.errors import require_choice
-from finegrid.runtime.notes import noting, recording
+from finegrid.runtime.messages import noting, recording
 from finegrid.study.document import Study, load_study
 from finegrid.study.protocols import holdouts_by_split
 

@@ -37,7 +37,7 @@ from finegrid.runs.stored_draws import load_draws
 from finegrid.runs.stored_map import load_map, save_map, write_flag, write_rasters
 from finegrid.runs.uncertainty import Uncertainty, posterior_sections
 from finegrid.runtime.errors import InputError, NotApplicable
-from finegrid.runtime.notes import noting, recording
+from finegrid.runtime.messages import noting, recording
 from finegrid.study.document import Study, load_study
 from finegrid.study.settings import MapSettings
 from finegrid.uncertainty.draws import Draws, require_draws

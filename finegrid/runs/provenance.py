@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from finegrid.runtime.hashing import package_versions
-from finegrid.runtime.notes import Note
+from finegrid.runtime.messages import Message
 
 
 class Recorded(Protocol):
@@ -34,7 +34,7 @@ def heading(command: str, study: Recorded) -> dict[str, Any]:
     }
 
 
-def manifest(command: str, study: Recorded, notes: list[Note], **details: Any) -> dict[str, Any]:
+def manifest(command: str, study: Recorded, notes: list[Message], **details: Any) -> dict[str, Any]:
     return {
         **heading(command, study),
         **details,

@@ -11,7 +11,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import copy_context
 from functools import partial
 from importlib import metadata
 from typing import Any
@@ -23,16 +23,13 @@ from distributed import Client, Future, KilledWorker
 from threadpoolctl import threadpool_limits
 
 from finegrid.runtime.errors import InputError, listing
+from finegrid.runtime.messages import recording, repeat
 from finegrid.runtime.shared import Shared
 
 log = logging.getLogger(__name__)
 CONNECT_SECONDS = 10
-# Logger, level and text.
-Message = tuple[str, int, str]
 # Parcels on the cluster, by key.
 Needs = dict[str, Future]
-
-_heard: ContextVar[list[Message] | None] = ContextVar("heard", default=None)
 
 
 @contextmanager
@@ -78,7 +75,6 @@ class Cluster:
     def pool(self, function: Callable[[Any], Any]) -> Iterator[Callable[[Any], Callable[[], Any]]]:
         """Send a function once. Tasks that are unfinished at the end are cancelled."""
         key, needs = self._send(function)
-        level = logging.getLogger("finegrid").getEffectiveLevel()
         unfinished: set[Future] = set()
 
         def result(future: Future) -> Any:
@@ -90,13 +86,12 @@ class Cluster:
                     "probably need more memory per thread."
                 ) from error
             unfinished.remove(future)
-            for name, severity, text in messages:
-                logging.getLogger(name).log(severity, "%s", text)
+            repeat(messages)
             return value
 
         def submit(item: Any) -> Callable[[], Any]:
             packed, more = self._pack(item)
-            future = self._submit("task", _work, level, key, packed, *(needs | more).values())
+            future = self._submit("task", _work, key, packed, *(needs | more).values())
             unfinished.add(future)
             return partial(result, future)
 
@@ -176,26 +171,11 @@ class _Parcel:
         return self._value[0]
 
 
-class _Listener(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if (heard := _heard.get()) is not None:
-            heard.append((record.name, record.levelno, record.getMessage()))
-
-
-_listener = _Listener()
-
-
-def _work(level: int, function: str, item: bytes, *parcels: _Parcel) -> bytes:
+def _work(function: str, item: bytes, *parcels: _Parcel) -> bytes:
     """On a worker: what one task logged, and its result."""
-    logger = logging.getLogger("finegrid")
-    logger.addHandler(_listener)
-    if level < logger.getEffectiveLevel():
-        logger.setLevel(level)
     by_key = {parcel.key: parcel for parcel in parcels}
-
-    def run() -> tuple[list[Message], Any]:
-        heard: list[Message] = []
-        _heard.set(heard)
-        return heard, by_key[function].open(by_key)(_Unpacker(item, by_key).load())
-
-    return cloudpickle.dumps(copy_context().run(run))
+    # The client shows the messages.
+    with recording(show=lambda _: None) as messages:
+        task = by_key[function].open(by_key)
+        result = copy_context().run(task, _Unpacker(item, by_key).load())
+    return cloudpickle.dumps((messages, result))

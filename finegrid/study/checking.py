@@ -24,7 +24,7 @@ from finegrid.io.keys import Keys, Problems, plain_key
 from finegrid.io.panels import read_panel
 from finegrid.io.vectors import read_features
 from finegrid.runtime.errors import InputError
-from finegrid.runtime.notes import Note, recording
+from finegrid.runtime.messages import Message, recording
 from finegrid.study.document import Study, load_study
 from finegrid.study.inputs import Inputs
 from finegrid.study.protocols import holdouts_by_split
@@ -43,7 +43,7 @@ class Check:
     """
 
     problems: list[str]
-    notes: list[Note]
+    notes: list[Message]
     job: dict[str, str]
     covariates: pd.DataFrame
     layers: pd.DataFrame
@@ -102,7 +102,7 @@ def check(study: str | Path | Study) -> Check:
     if isinstance(study, str | Path) and _is_about_land_use(Path(study)):
         return _check_land_use(Path(study))
     found = _Findings()
-    with recording([]) as notes:
+    with recording() as notes:
         try:
             study = load_study(study)
         except Problems as error:
@@ -130,7 +130,7 @@ def _check_land_use(path: Path) -> Check:
     from finegrid.parcels.classification import learnable_classes
 
     found = _Findings()
-    with recording([]) as notes, found.noting():
+    with recording() as notes, found.noting():
         study = load_land_use_study(path)
         parcels, labels = study.labelled_parcels()
         found.job["parcels"] = f"{len(parcels):,}, of which {labels['label'].count():,} labelled"

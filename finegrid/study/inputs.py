@@ -21,7 +21,7 @@ from finegrid.io.rasters import grid_like
 from finegrid.io.vectors import read_features
 from finegrid.runtime.errors import InputError
 from finegrid.runtime.hashing import digest, package_source, package_versions
-from finegrid.runtime.notes import Note, recording
+from finegrid.runtime.messages import Message, recording
 from finegrid.study.adjustment import adjusted_units
 from finegrid.study.rates import apply_rates
 
@@ -48,7 +48,7 @@ class Inputs:
 
     def __init__(self, study: "Study") -> None:
         self.study = study
-        self.notes: list[Note] = []
+        self.notes: list[Message] = []
         self._checksums: dict[str, str] = {}
 
     @step

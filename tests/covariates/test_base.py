@@ -12,7 +12,7 @@ from finegrid.core.times import STATIC, Times
 from finegrid.covariates.base import Covariate
 from finegrid.covariates.registry import KINDS
 from finegrid.runtime.errors import InputError
-from finegrid.runtime.messages import recorded
+from finegrid.runtime.messages import recording
 from tests.builders import X0, box
 from tests.covariates.inputs import GRID, UNITS, bind, build, frame, grid_in, lines, points, tif
 
@@ -98,7 +98,7 @@ def test_warnings_are_printed_when_logging_is_not_set_up(monkeypatch, capsys):
     logger = logging.getLogger("finegrid")
     monkeypatch.setattr(logger, "propagate", False)
     monkeypatch.setattr(logger, "handlers", [])
-    with recorded():
+    with recording():
         logger.warning("still heard")
     assert capsys.readouterr().err == "still heard\n"
 

@@ -28,7 +28,7 @@ from finegrid.runs.mapping import MapRun, make_map
 from finegrid.runs.reporting import attempt, protocol_text
 from finegrid.runs.scoring import raster_sums
 from finegrid.runtime.errors import InputError
-from finegrid.runtime.notes import all_notes, noting, recording
+from finegrid.runtime.messages import all_notes, noting, recording
 from finegrid.study.document import Study, load_study
 from finegrid.study.protocols import holdouts_by_split
 from finegrid.study.settings import SweepSettings

@@ -24,7 +24,7 @@ from finegrid.runs.comparing import CompareRun, compare
 from finegrid.runs.imagery import image_covariates
 from finegrid.runs.mapping import MapRun, make_map
 from finegrid.runtime.errors import InputError
-from finegrid.runtime.notes import all_notes, noting
+from finegrid.runtime.messages import all_notes, noting
 from finegrid.study.document import Study, load_study
 
 # The paper's number of trees, and a grid that holds its choice of 2 and 2.

@@ -15,7 +15,7 @@ from finegrid.parcels.classification import Classification, classify_parcels
 from finegrid.parcels.explanation import attribute_importance, dependence_curves, group_accuracy
 from finegrid.runs.base import Run
 from finegrid.runs.provenance import manifest
-from finegrid.runtime.notes import recording
+from finegrid.runtime.messages import recording
 
 if TYPE_CHECKING:
     from finegrid.report.page import Page
@@ -52,7 +52,7 @@ class LandUseRun(Run):
 def classify_land_use(study: str | Path | LandUseStudy) -> LandUseRun:
     """Draw and describe a study's parcels, classify them, and measure what each attribute adds."""
     study = load_land_use_study(study)
-    with recording([]) as notes:
+    with recording() as notes:
         parcels, labels = study.labelled_parcels()
         attributes = study.attributes(parcels)
         protocol = dict(study.classifier)
