@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -10,18 +10,18 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.metrics import scores
-from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.evaluation.ablation import Selection
+from finegrid.evaluation.failures import Failure, attempt
 from finegrid.evaluation.holdouts import FromParents, Holdout
 from finegrid.evaluation.resuming import FinishedFits, key_of, resumable
 from finegrid.models.base import Model, Predictive
+from finegrid.models.cross_fitting import cross_fit
 from finegrid.models.linear import Linear
-from finegrid.runtime.errors import InputError, NotApplicable
+from finegrid.runtime.errors import InputError
 from finegrid.runtime.messages import Message, recording, repeat
 from finegrid.uncertainty.calibration import own_checks
 from finegrid.uncertainty.residuals import CHECKS, predictive_checks
@@ -45,6 +45,16 @@ class _Fit:
     model: Model
     selection: Selection
     holdout: Holdout
+
+    def training(self, region: Region) -> Region:
+        training = self.holdout.training(region)
+        return training.select(self.selection.layers(training)[0])
+
+    def predict(self, fitted: Model, region: Region) -> tuple[Ints, Floats, Floats | None]:
+        units, predicted = self.holdout.predict(fitted, region)
+        # Shares of a parent's known total are not what a model's own distribution describes.
+        own = isinstance(fitted, Predictive) and not isinstance(self.holdout, FromParents)
+        return units, predicted, own_checks(fitted, region.subset(units)) if own else None
 
 
 @dataclass(frozen=True)
@@ -112,7 +122,8 @@ def _outcomes(region: Region, fits: Sequence[_Fit], inputs: str | None) -> list[
         log.info("Resuming: %d of %d fits were finished before.", sum(map(bool, kept)), len(fits))
 
     due = [fit for fit, record in zip(fits, kept, strict=True) if not record]
-    attempts = run_tasks(partial(_told, region), due, label="Cross-validating", portable=True)
+    guard = partial(_outcome, len(region.times))
+    attempts = cross_fit(region, due, guard=guard, label="Cross-validating")
 
     def outcome(index: int) -> _Outcome:
         if kept[index]:
@@ -131,32 +142,15 @@ def _outcomes(region: Region, fits: Sequence[_Fit], inputs: str | None) -> list[
         return [outcome(index) for index in range(len(fits))]
 
 
-def _told(region: Region, fit: _Fit) -> tuple[_Outcome, list[Message]]:
-    with recording() as messages:
-        return _attempt(region, fit), messages
-
-
-def _attempt(region: Region, fit: _Fit) -> _Outcome:
+def _outcome(steps: int, fit: Callable[[], tuple]) -> tuple[_Outcome, list[Message]]:
     start = time.thread_time()
-    try:
-        training = fit.holdout.training(region)
-        layers, _ = fit.selection.layers(training)
-        model: Model = clone(fit.model).fit(training.select(layers))
-        units, predicted = fit.holdout.predict(model, region.select(layers))
-        checks = None
-        # Shares of a parent's known total are not what a model's own distribution describes.
-        if isinstance(model, Predictive) and not isinstance(fit.holdout, FromParents):
-            checks = own_checks(model, region.select(layers).subset(units))
-        return _Outcome(units, predicted, time.thread_time() - start, checks=checks)
-    except NotApplicable as error:
-        status, reason = "not applicable", str(error)
-    except InputError:
-        raise
-    except Exception as error:
-        log.debug("A fit failed.", exc_info=True)
-        status, reason = "failed", f"{type(error).__name__}: {error}"
-    nothing = np.empty((0, len(region.times)))
-    return _Outcome(np.empty(0, int), nothing, time.thread_time() - start, status, reason)
+    with recording() as messages:
+        result = attempt(fit, fatal=(InputError,))
+    seconds = time.thread_time() - start
+    if isinstance(result, Failure):
+        return _Outcome(np.empty(0, int), np.empty((0, steps)), seconds, **vars(result)), messages
+    units, predicted, checks = result
+    return _Outcome(units, predicted, seconds, checks=checks), messages
 
 
 def _predictions(region: Region, outcomes: Sequence[_Outcome]) -> pd.DataFrame:

@@ -7,7 +7,6 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
 from finegrid.core.cells import Cells
@@ -18,6 +17,7 @@ from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.core.views import BlockView
 from finegrid.models.base import Model
+from finegrid.models.cross_fitting import FoldFit, cross_fit
 from finegrid.runtime.errors import NotApplicable
 
 CELLS_PER_UNIT = 24
@@ -51,7 +51,7 @@ def importance(
     if not region.layers:
         raise NotApplicable("There are no covariates to rank.")
     split = random_folds(len(region), min(folds, len(region)), seed=seed)
-    fits = run_tasks(lambda fold: clone(model).fit(region.subset(fold.train)), split, portable=True)
+    fits = cross_fit(region, [FoldFit(model, fold, lambda fitted, _: fitted) for fold in split])
     fitted = list(zip(fits, split, strict=True))
     sample = _Sample.for_models(region, [fit for fit, _ in fitted])
     scored = np.sort(np.random.default_rng(seed).permutation(len(region))[:MOST_UNITS])

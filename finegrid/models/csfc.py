@@ -14,6 +14,7 @@ from finegrid.core.folds import random_folds
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.corrections.model import Corrected, building_layers, with_role
+from finegrid.models.cross_fitting import FoldFit, cross_fit
 from finegrid.models.features import FeatureMap, LayerValues
 from finegrid.models.forest import RandomForest, leaf_growth
 from finegrid.models.grades import Grades
@@ -95,7 +96,7 @@ class CSFC(Corrected):
             errors = np.array([self._held_out_rmse(region.sample(), each) for each in candidates])
         self.levels_ = candidates[np.argmin(errors)]
         self.choice_ = pd.DataFrame({"levels": candidates, "held_out_rmse": errors})
-        return self._fit_forest(region, self.levels_)
+        return self._forest(region, self.levels_).fit(region)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = super().tables()
@@ -113,7 +114,8 @@ class CSFC(Corrected):
                 raise InputError(f"levels must be at most {MOST_LEVELS}, not {levels}.")
         return candidates
 
-    def _fit_forest(self, region: Region, levels: int) -> RandomForest:
+    def _forest(self, region: Region, levels: int) -> RandomForest:
+        """An unfitted forest, on features that are learned from a region."""
         sites, plain = self.sites(region), []
         if self.ancillary == "covariates":
             ancillary = *building_layers(region), *with_role(region, "activity")
@@ -123,16 +125,15 @@ class CSFC(Corrected):
             if self.features == "grades"
             else LayerValues((*sites, *plain))
         )
-        return _FeatureForest(features, self.trees, round(leaf_growth(len(region))), self.seed).fit(
-            region
-        )
+        return _FeatureForest(features, self.trees, round(leaf_growth(len(region))), self.seed)
 
     def _held_out_rmse(self, region: Region, levels: int) -> float:
         """Of unit counts summed from cells, since grades are there to bridge the two scales."""
         predicted = np.empty(region.counts.shape)
-        for fold in random_folds(len(region), min(INNER_FOLDS, len(region)), seed=self.seed):
-            forest = self._fit_forest(region.subset(fold.train), levels)
-            predicted[fold.test] = region.subset(fold.test).integrate(forest.predict)
+        folds = random_folds(len(region), min(INNER_FOLDS, len(region)), seed=self.seed)
+        fits = [FoldFit(self._forest(region.subset(fold.train), levels), fold) for fold in folds]
+        for fold, totals in zip(folds, cross_fit(region, fits), strict=True):
+            predicted[fold.test] = totals
         return float(np.sqrt(np.nanmean((predicted - region.counts) ** 2)))
 
 

@@ -4,16 +4,14 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, Ints, ratio, spans
 from finegrid.core.cells import Cells
-from finegrid.core.folds import Fold, random_folds
+from finegrid.core.folds import random_folds
 from finegrid.core.maps import CountMap
-from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.models.base import Model, Predictive, Probabilistic
-from finegrid.runtime.errors import NotApplicable
+from finegrid.models.cross_fitting import FoldFit, cross_fit, if_applicable
 from finegrid.runtime.scratch import scratch
 from finegrid.uncertainty.residuals import CHECKS, LEVELS, quantile_checks
 
@@ -54,18 +52,14 @@ def held_out_counts(fitted: Model, region: Region, *, seed: int = 0) -> HeldOutC
     # A stand-in's distributions would be passed off as the model's.
     itself = isinstance(fitted, Predictive) and _settings(unfitted) == _settings(fitted)
 
-    def predict(fold: Fold) -> tuple[Floats | float, Floats | float]:
-        try:
-            model = clone(unfitted).fit(region.subset(fold.train))
-        except NotApplicable:
-            return np.nan, np.nan
-        test = region.subset(fold.test)
+    def predict(model: Model, test: Region) -> tuple[Floats, Floats | float]:
         return test.integrate(model.predict), own_checks(model, test) if itself else np.nan
 
     folds = random_folds(len(region), min(FOLDS, len(region)), seed=seed) if len(region) > 1 else []
-    results = run_tasks(predict, folds, label="Holding out", portable=True)
+    fits = [FoldFit(unfitted, fold, predict) for fold in folds]
+    results = cross_fit(region, fits, guard=if_applicable, label="Holding out")
     for fold, result in zip(folds, results, strict=True):
-        predicted[fold.test], checks[fold.test] = result
+        predicted[fold.test], checks[fold.test] = result or (np.nan, np.nan)
     if (units := np.isfinite(predicted).any(axis=1).sum()) < FEW_UNITS:
         log.warning(
             "Only %d units could be held out to measure the model's errors, so the widths of the "

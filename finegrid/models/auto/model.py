@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
-from finegrid.core.folds import Fold, random_folds
+from finegrid.core.folds import random_folds
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.models.additive import Additive
@@ -21,9 +21,9 @@ from finegrid.models.auto.residuals import ResidualField
 from finegrid.models.auto.stacking import EVIDENCE, SplitTest, stack
 from finegrid.models.base import Flag, Model, matching_scale, mean_counts
 from finegrid.models.boosted import Boosted, sample_size
+from finegrid.models.cross_fitting import FoldFit, cross_fit, if_applicable
 from finegrid.models.registry import make_model
 from finegrid.models.robust import Robust
-from finegrid.runtime.errors import NotApplicable
 
 FOLDS = 5
 # As a share of the mean density. No one member can empty a cell that the others fill.
@@ -126,8 +126,8 @@ class Auto(Robust):
         candidates = candidates if folds else {}
         held_out = {name: np.empty((len(cells), len(sample.times)), "f4") for name in candidates}
         jobs = list(product(candidates, folds))
-        tasks = [(candidates[name], fold) for name, fold in jobs]
-        results = run_tasks(partial(_held_out, sample), tasks, portable=True)
+        fits = [FoldFit(candidates[name], fold, _densities) for name, fold in jobs]
+        results = cross_fit(sample, fits, guard=if_applicable)
         for (name, fold), density in zip(jobs, results, strict=True):
             if density is None:
                 held_out.pop(name, None)
@@ -183,12 +183,8 @@ def _fit(region: Region, model: Model) -> Model:
     return model.fit(region)
 
 
-def _held_out(region: Region, job: tuple[Model, Fold]) -> Floats | None:
-    model, fold = job
-    try:
-        return clone(model).fit(region.subset(fold.train)).predict(region.subset(fold.test).cells())
-    except NotApplicable:
-        return None
+def _densities(model: Model, region: Region) -> Floats:
+    return model.predict(region.cells())
 
 
 def _reason(weights: dict[str, float], error: float, even_error: float, evidence: float) -> str:
