@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from finegrid import InputError, Study, make_map
 from finegrid.io import rasters
-from tests.builders import box
+from tests.builders import CRS, box
 from tests.covariates.inputs import GRID, bind, build, frame, grid_in, tif
 
 BUILT = np.random.default_rng(0).random(GRID.shape) < 0.3
@@ -59,10 +59,10 @@ def test_a_key_can_say_that_empty_amounts_are_unknown(tmp_path, keys):
     assert_array_equal(np.isnan(layer), ~BUILT)
 
 
-def test_a_zero_stored_anywhere_makes_empty_pixels_unknown_in_every_window(tmp_path, monkeypatch):
+def test_zeros_stored_anywhere_make_empty_pixels_unknown_in_every_window(tmp_path, monkeypatch):
     monkeypatch.setattr(rasters, "TILE_VALUES", 16)
     values = np.pad(np.where(BUILT, AMOUNTS, np.nan), (0, 9), constant_values=1)
-    values[-1, -1] = 0
+    values[-1] = 0
     bound = bind("raster", tif(tmp_path / "a.tif", values), nature="amount")
     (corner,) = bound(GRID.window(0, 0, 3, 3)).values()
     assert_array_equal(np.isnan(corner), ~BUILT[:3, :3])
@@ -131,3 +131,48 @@ def test_a_raster_of_one_code_gives_the_share_that_it_marks(tmp_path):
 def test_holes_in_a_full_land_cover_are_unknown(tmp_path):
     codes = np.where(BUILT, 0, np.uint8([10, 50] * 5))
     assert_array_equal(np.isnan(build("landcover", tagged(tmp_path, codes, 0))["it.50"]), BUILT)
+
+
+def fine(empty):
+    """Values on pixels of 12.5 m, 64 by 80, with NaN where `empty` says."""
+    values = np.random.default_rng(1).integers(1, 5, (64, 80)).astype(np.float32)
+    values[empty] = np.nan
+    return values
+
+
+SPECKS = np.random.default_rng(2).random((64, 80)) < 0.7
+
+
+@pytest.mark.parametrize("stray", [1, 0, np.nan])
+@pytest.mark.parametrize("specks", [False, True])
+@pytest.mark.parametrize("at", [(5, 5), (30, 60)])
+def test_a_bare_margin_of_amounts_is_refused_whatever_one_pixel_holds(tmp_path, stray, specks, at):
+    values = fine(SPECKS & specks)
+    values[:, 50:] = np.nan
+    values[at] = stray
+    path, grid = tif(tmp_path / "a.tif", values, pixel=12.5), grid_in(CRS, 12.5, 0)
+    with pytest.raises(InputError, match='`absent = "zero"`'):
+        build("raster", path, grid=grid, nature="amount")
+
+
+@pytest.mark.parametrize(
+    ("kind", "keys", "gap"),
+    [
+        ("landcover", {}, np.s_[:, 32:]),
+        ("nightlights", {}, np.s_[:, 32:]),
+        ("raster", {"nature": "share"}, np.s_[16:40, 32:56]),
+    ],
+)
+def test_a_margin_or_a_cloud_stays_unknown_beside_a_stray_hole(tmp_path, kind, keys, gap):
+    values = fine(gap) / (10 if keys else 1)
+    values[5, 5] = np.nan
+    layer, *_ = build(kind, tif(tmp_path / "a.tif", values, pixel=12.5), **keys).values()
+    # Night lights reach one pixel into a gap.
+    assert_array_equal(np.isnan(layer[:, 5:]), np.isnan(fine(gap))[::8, 40::8])
+
+
+def test_one_stored_zero_leaves_scattered_amounts_with_nothing_between(tmp_path):
+    values = fine(SPECKS)
+    values[0, 0] = 0
+    layer = build("raster", tif(tmp_path / "a.tif", values, pixel=12.5), nature="amount")["it"]
+    assert_allclose(layer, np.nansum(values.reshape(8, 8, 10, 8), axis=(1, 3)), 1e-6)
