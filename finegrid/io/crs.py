@@ -49,6 +49,9 @@ def _look_like_degrees(bounds: Bounds, crs: CRS) -> bool:
     """Whether small coordinates span a few metres, or as degrees lie where the CRS is used."""
     west, south, east, north = bounds
     span = max(east - west, north - south)
+    # Longitudes pass 180 only where a region is counted on eastwards.
+    if max(-west, east) > 181 and span > 180:
+        return False
     # Shapes drawn by hand start at the origin, or have round corners.
     if not span or (west <= 0 <= east and south <= 0 <= north) or not any(x % 1 for x in bounds):
         return False

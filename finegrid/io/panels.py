@@ -13,7 +13,7 @@ from finegrid.core.limits import require_counts_within_limit
 from finegrid.core.times import STATIC, Times
 from finegrid.io.names import existing, fold, words
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions, VectorOptions
-from finegrid.io.periods import ages_or_times
+from finegrid.io.periods import ages_or_times, could_be_ages
 from finegrid.io.stamps import distinct_stamps, is_stamp, parse_stamps
 from finegrid.io.tables import InputTable, TableSource, read_table
 from finegrid.io.vectors import read_attributes
@@ -222,7 +222,8 @@ def _wide(table: InputTable, id: str, ids: Labels, pattern: str) -> tuple[Times,
         lambda i: f"{table.name}, header {table.columns[positions[i]]!r}",
         header=_word_at_star(pattern),
     )
-    if not isinstance(stamps, pd.DatetimeIndex) and stamps.name is None and stamps.max() > 12:
+    untold = not isinstance(stamps, pd.DatetimeIndex) and stamps.name is None
+    if untold and could_be_ages(stamps, pattern):
         raise ages_or_times(f"{table.name}, headers", stamps)
     if stamps.has_duplicates:
         raise InputError(

@@ -1,5 +1,6 @@
 """What numbered time steps count: hours, months, years, or something that nothing tells."""
 
+import logging
 import re
 from collections.abc import Sequence
 
@@ -9,15 +10,19 @@ from finegrid.core.times import Kind
 from finegrid.io.names import words
 from finegrid.runtime.errors import InputError
 
+log = logging.getLogger(__name__)
+
 NAMES: dict[Kind, str] = {
     "hour": "h hh hr hrs hour hours hourly hod hora heure stunde uur ora tunti 時 時間 時刻 시간",
     "day": "day days doy dow weekday dia día jour 日",
     "week": "week weeks wk semana semaine woche 週",
     "month": "month months mon mth mes mês mois monat maand mese kuukausi 月 월",
     "quarter": "quarter qtr trimestre quartal",
-    "number": "step timestep period wave round",
+    "number": "step timestep wave round",
 }
 KINDS = {word: kind for kind, names in NAMES.items() for word in names.split()}
+RANGES = {"month": (1, 12), "quarter": (1, 4), "weekday": (0, 7), "dow": (0, 7)}
+SEXES = {"f", "m", "w", "female", "females", "male", "males", "men", "women", "男", "女"}
 AGES = {"age", "ages", "aged", "edad", "idade", "âge", "alter", "leeftijd", "年齢"}
 CLOCK_MARK = re.compile(r"^h|:|(h|[ap]\.?m\.?)$", re.IGNORECASE)
 
@@ -41,11 +46,22 @@ def kind_of(
     if first >= 1000 and last <= 3000:
         return "year"
     named = words(header)
-    told = next((KINDS[word] for word in named if word in KINDS), None)
-    if any(map(CLOCK_MARK.search, labels)) or "".join(named) == "timeofday":
-        told = "hour"
+    told = [word for word in named if word in KINDS]
+    is_clock = any(map(CLOCK_MARK.search, labels)) or "".join(named) == "timeofday"
+    if is_clock or "hour" in map(KINDS.get, told):
+        return "number" if last > 24 else "hour"
     if told:
-        return "number" if told == "hour" and last > 24 else told
+        kind = KINDS[told[0]]
+        low, high = RANGES.get(told[0]) or RANGES.get(kind, (first, last))
+        fits = low <= first and last <= high
+        # Months 1 to 24 are a series, while "mon" from 0 to 23 is a Monday.
+        if fits or first == 1:
+            kind = kind if fits else "number"
+            log.info(
+                "%s: by the name %r, the times are read as %ss. If they are not, set `time_kind`.",
+                *(where, header, "plain step" if kind == "number" else kind),
+            )
+            return kind
     if AGES.intersection(named):
         raise ages_or_times(where, steps)
     # Months run from 1 to 12, and other series count up from 0 or 1 to any end.
@@ -53,6 +69,21 @@ def kind_of(
     if first >= 0 and last <= 24 and (last >= 23 or (not counts_up and (last > 12 or first < 1))):
         return "hour"
     return "number" if all(label[0] in "tT" for label in labels) else None
+
+
+def could_be_ages(steps: pd.Index, pattern: str) -> bool:
+    """Whether numbered headers are split by sex, or end where a life or a childhood does.
+
+    >>> [could_be_ages(pd.RangeIndex(n), "pop_*") for n in (22, 48, 91, 96)]
+    [False, False, True, False]
+    """
+    named, last = words(pattern), steps.max()
+    if not 12 < last <= 120:
+        return False
+    if not named:
+        return bool(last >= 60 or (steps.min() == 0 and last < 20))
+    # Hours and their parts come in whole days.
+    return bool(SEXES.intersection(named) or (last >= 60 and len(steps) % 24))
 
 
 def ages_or_times(where: str, steps: pd.Index) -> InputError:

@@ -66,10 +66,24 @@ def points(column, stamps, amounts, **keys):
         (wide([f"H{h}" for h in MONTHS], count="H*"), "hour"),
         (wide([f"month_{m}" for m in MONTHS], count="month_*"), "month"),
         (wide([f"weekday_{h}" for h in range(24)], count="weekday_*"), "hour"),
+        (long("weekday_hour", range(24)), "hour"),
+        (long("day_hour", range(6, 10)), "hour"),
+        (long("time_period", range(24)), "hour"),
+        (long("step", range(24)), "number"),
+        (long("month", range(1, 25)), "number"),
+        (wide([f"mon_{h}" for h in range(24)], count="mon_*"), "hour"),
+        (wide([f"visitors_{t}" for t in range(48)], count="visitors_*"), "number"),
+        (wide([f"pop_{t}" for t in range(22)], count="pop_*"), "number"),
     ],
 )
 def test_the_kind_of_time_is_stated_or_told_by_a_name(counts, kind):
     assert study_of(UNITS, counts=counts).inputs.units.times.kind == kind
+
+
+def test_a_kind_read_from_a_name_is_noted_with_its_key(caplog):
+    caplog.set_level("INFO", "finegrid")
+    study_of(UNITS, counts=long("mon", MONTHS)).region()
+    assert re.search(r"'mon'.*read as months.*`time_kind`", caplog.text)
 
 
 def test_months_stay_months_in_the_report_and_the_run_folder(tmp_path):
@@ -140,6 +154,7 @@ def test_a_census_adjusted_by_months_has_months():
         wide([f"{sex}{age}" for sex in "FM" for age in range(91)], count=["F*", "M*"]),
         wide([f"age_{age}" for age in range(24)], count="age_*"),
         wide(map(str, range(18))),
+        wide([f"pop_{age}" for age in range(0, 90, 5)], count="pop_*"),
         long("age", range(5)),
     ],
 )
@@ -188,6 +203,17 @@ def test_degrees_labelled_as_metres_are_refused_in_every_input(tmp_path, label):
         assert use(**offered(error)[0]) == pytest.approx(1, abs=1e-3)
     counts = study_of(UNITS, counts={"path": wrong, "count": "people"}).inputs.units.counts
     assert counts.ravel().tolist() == [100, 300]
+
+
+def test_a_hand_drawn_box_too_wide_for_degrees_is_in_metres():
+    def region(*bounds):
+        units = gpd.GeoDataFrame({"id": ["a"], "people": [5]}, geometry=[shapely.box(*bounds)])
+        return study_of(units.set_crs(3857)).region()
+
+    assert region(10.5, 10.5, 310.5, 80.5).area.sum() == pytest.approx(0.021, rel=0.01)
+    for degrees in [(-179.1, 18.9, 179.8, 71.4), (300.2, 40.1, 304.3, 44.4)]:
+        with pytest.raises(InputError, match="look like longitude"):
+            region(*degrees)
 
 
 def test_a_town_across_180_degrees_maps_as_it_does_in_metres():
