@@ -90,7 +90,7 @@ def _pattern(raster: Raster, site: "StudyArea") -> Pattern | None:
     held = zeros = alike = holes = islands = 0
     for values, gaps in raster.around(site.grid):
         pixels += values[0].size
-        zeros += np.count_nonzero(values == 0)
+        zeros += int(np.count_nonzero(values == 0))
         if zeros >= RARE * pixels * raster.count:
             return None
         known = ~np.isnan(values)
@@ -98,7 +98,9 @@ def _pattern(raster: Raster, site: "StudyArea") -> Pattern | None:
         empty += blank.sum(axis=(1, 2))
         if (numbers := values[known]).size:
             held += numbers.size
-            alike += np.count_nonzero(numbers == np.median(numbers[:: numbers.size // 999 + 1]))
+            alike += int(
+                np.count_nonzero(numbers == np.median(numbers[:: numbers.size // 999 + 1]))
+            )
         for band in filter(np.any, blank):
             holes += _in_small_patches(band)
             islands += _in_small_patches(~band)
