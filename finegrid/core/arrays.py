@@ -28,6 +28,16 @@ def sum_by(group: Ints, values: Floats, groups: int) -> Floats:
     return sums
 
 
+def cumsum_by(group: Ints, values: Floats) -> Floats:
+    """A running sum that starts again with each group. The groups are sorted.
+
+    >>> cumsum_by(np.array([0, 0, 2]), np.array([1.0, 2.0, 4.0]))
+    array([1., 3., 4.])
+    """
+    running, starts = np.cumsum(values), np.flatnonzero(np.diff(group, prepend=-1))
+    return running - np.repeat((running - values)[starts], np.diff(starts, append=len(group)))
+
+
 def spans(count: int, size: int) -> Iterator[slice]:
     """Slices that cover `count` rows, `size` at a time but never fewer than one.
 

@@ -57,6 +57,17 @@ class Cells:
         """Each row's position in `study_ids`, however the region was subset or merged."""
         return self.block.unit[self.rows]
 
+    @property
+    def is_sample(self) -> bool:
+        """Whether the rows stand for more cells than themselves, and so have no neighbours."""
+        return self.block.is_sample
+
+    @property
+    def raster_slots(self) -> tuple[Ints, tuple[int, int]]:
+        """Each row's flat position in a raster that also holds its neighbours, and that shape."""
+        slot, shape = self.block.raster_slots
+        return slot[self.rows], shape
+
     def column(self, layer: Layer, step: int = 0) -> Floats:
         return self.block.values(layer)[step if layer.timed else 0].take(self.rows)
 
@@ -75,8 +86,7 @@ class Cells:
     def take(self, index: Ints | Bools | slice) -> Self:
         return replace(self, rows=self.rows[index], unit=self.unit[index])
 
-    def surroundings(self) -> Self:
-        """Every piece of the block, for filters. These cells are its rows `self.rows`."""
-        block = self.block
-        rows = np.arange(len(block.unit))
-        return replace(self, rows=rows, unit=block.unit, unit_ids=self.study_ids)
+    def within(self, chosen: Bools) -> Self:
+        """The pieces of any unit that lie where a raster of `raster_slots` is true."""
+        rows = np.flatnonzero(chosen.ravel()[self.block.raster_slots[0]])
+        return replace(self, rows=rows, unit=self.block.unit[rows], unit_ids=self.study_ids)

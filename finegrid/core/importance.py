@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, spans
 
 Array = NDArray[Any]
 # Altered copies of X are predicted together, up to this many values, since a call has overhead.
@@ -75,9 +75,8 @@ def _predict_changed(
     predict: Callable[[Array], Array], X: Array, changes: Sequence[tuple[list[int], Any]]
 ) -> list[Array]:
     predictions = []
-    size = max(BATCH_VALUES // X.size, 1)
-    for start in range(0, len(changes), size):
-        batch = changes[start : start + size]
+    for span in spans(len(changes), BATCH_VALUES // X.size):
+        batch = changes[span]
         copies = np.repeat(X[None], len(batch), axis=0)
         for copy, (columns, values) in zip(copies, batch, strict=True):
             copy[:, columns] = values

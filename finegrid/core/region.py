@@ -63,6 +63,11 @@ class Region:
         return self.units.times
 
     @property
+    def study_ids(self) -> Labels:
+        """The units of the whole study, however this region was subset or merged."""
+        return self.zonal.ids
+
+    @property
     def counts(self) -> Floats:
         """(units, time steps), NaN where unknown."""
         return self.units.counts
@@ -192,7 +197,7 @@ class Region:
         rows = np.flatnonzero(block.own & (member >= 0))
         rows = rows[np.argsort(member[rows], kind="stable")]
         return Cells(
-            block, rows, member[rows], self.units.ids, self.layers, self.times, self.zonal.ids
+            block, rows, member[rows], self.units.ids, self.layers, self.times, self.study_ids
         )
 
     def _regroup(self, units: Units, position: Ints) -> Self:

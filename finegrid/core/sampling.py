@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from finegrid.core.arrays import Floats, Ints, ratio, sum_by
+from finegrid.core.arrays import Floats, Ints, cumsum_by, ratio, sum_by
 from finegrid.core.blocks import Block
 from finegrid.core.layers import Layer
 
@@ -46,9 +46,7 @@ def sample_block(
     chance[pieces[unit] <= quota] = 1
 
     order = np.lexsort((relative.astype(np.float32), unit))
-    running = np.cumsum(chance[order])
-    starts = np.flatnonzero(np.diff(unit, prepend=-1))
-    running -= np.repeat((running - chance[order])[starts], np.diff(starts, append=len(unit)))
+    running = cumsum_by(unit, chance[order])
     crossed = np.floor(running + 0.5) > np.floor(running - chance[order] + 0.5)
     chosen = np.sort(order[crossed | (chance[order] == 1)])
     rows = rows[chosen]

@@ -10,6 +10,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from finegrid.core.arrays import Floats, ratio
+from finegrid.core.offsets import log_offset, log_ratio
 from finegrid.core.region import Region
 
 PERMUTATIONS = 1999
@@ -40,11 +41,9 @@ class Residuals:
 
 def diagnose(predictions: pd.DataFrame, region: Region, *, seed: int = 0) -> Residuals:
     """Diagnose the predictions of some models under one covariate selection."""
-    # The offset keeps empty units finite, and nearly empty ones from dominating.
-    offset = predictions["observed"].mean() / 20 or 1.0
     observed, predicted = predictions["observed"], predictions["predicted"]
     rows = predictions.assign(
-        error=np.log((predicted + offset) / (observed + offset)),
+        error=log_ratio(predicted, observed, log_offset(observed.mean())),
         step=region.times.index.get_indexer(predictions["time"]) if len(region.times) > 1 else 0,
         squared=(predicted - observed) ** 2,
         density=observed / predictions["area_km2"],

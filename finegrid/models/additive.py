@@ -7,10 +7,12 @@ from scipy import linalg, optimize
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.layers import Layer
+from finegrid.core.offsets import log_offset
 from finegrid.core.region import Region
 from finegrid.models.base import nearest_observed_step
+from finegrid.models.parameters import NonNegative
 from finegrid.models.robust import Robust
-from finegrid.runtime.errors import InputError, NotApplicable
+from finegrid.runtime.errors import NotApplicable
 
 # A count's variance is taken to grow as (mean + FLOOR x the average count) ** POWER.
 POWER, FLOOR = 1.5, 0.05
@@ -33,13 +35,9 @@ class Additive(Robust):
         Leave outliers out of the fit.
     """
 
-    def __init__(self, *, penalty: float = 0.03, robust: bool = True) -> None:
+    def __init__(self, *, penalty: NonNegative = 0.03, robust: bool = True) -> None:
         self.penalty = penalty
         self.robust = robust
-
-    def check_parameters(self) -> None:
-        if not (isinstance(self.penalty, int | float) and self.penalty >= 0):
-            raise InputError(f"penalty must be a number from 0 up, not {self.penalty!r}.")
 
     def learn(self, region: Region) -> None:
         self.layers_ = [layer for layer in region.layers if layer.nature != "level"]
@@ -51,9 +49,8 @@ class Additive(Robust):
         counts, known = region.counts, np.isfinite(region.counts)
 
         def amounts(step: int) -> Floats:
-            return np.column_stack([np.ones(len(region)), *(each[:, step] for each in means)]).clip(
-                0
-            )
+            columns = np.ones(len(region)), *(each[:, step] for each in means)
+            return np.column_stack(columns).clip(0)
 
         steps: list[int] = np.flatnonzero(known.any(axis=0)).tolist()
         usual = sum(amounts(step) * known[:, [step]] for step in steps)
@@ -64,8 +61,8 @@ class Additive(Robust):
 
         self.rates_ = np.tile(rates, (len(region.times), 1))
         if len(steps) > 1:
-            floor = FLOOR * mean_count.mean()
-            departure = ratio(mean_count + floor, usual @ rates + floor, 1.0) * region.area
+            offset = log_offset(mean_count.mean())
+            departure = ratio(mean_count + offset, usual @ rates + offset, 1.0) * region.area
             for step in steps:
                 rows = known[:, step]
                 design, y = (amounts(step) * departure[:, None])[rows], counts[rows, step]
@@ -93,13 +90,13 @@ class Additive(Robust):
                 density[:, step] += rate * cells.column(layer, step).clip(0)
         return density
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
         """Counts per unit of an amount, per km2 of a share, and per km2 of any land."""
         rows = [("any land", "km2")]
         rows += [(each.name, "km2" if each.nature == "share" else "1") for each in self.layers_]
         index = pd.MultiIndex.from_tuples(rows, names=["layer", "per"])
         columns = self.names_ if len(self.names_) > 1 else ["count"]
-        return {"rates": pd.DataFrame(self.rates_.T, index, columns)} | super().tables()
+        return {"rates": pd.DataFrame(self.rates_.T, index, columns)}
 
     def _spikiness(self, region: Region, cells: Cells, counts: Floats) -> Floats:
         """The chi-squared distance that a unit rate of each layer would put between cells.

@@ -3,7 +3,7 @@
 from abc import ABC, ABCMeta, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.region import Region
 from finegrid.models.scope import guard
-from finegrid.runtime.errors import require_choice
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -64,9 +63,10 @@ class Model(BaseEstimator, ABC):
         """
 
     def check_parameters(self) -> None:
-        """Raise `InputError` for a value that no data could make right.
+        """Raise `InputError` for parameters that contradict each other, whatever the data.
 
-        A study calls this before it reads anything, having checked the annotated types.
+        It is called when a study is read and before every fit, once each parameter has been
+        checked against its annotation.
         """
 
     def for_refits(self) -> Self:
@@ -127,7 +127,6 @@ def unit_weights(region: Region, weighting: Weighting) -> Floats:
     A density is a mean over the unit's cells, so its variance falls with their area. With equal
     weights, a small error in the density of a huge empty unit becomes a huge error in its count.
     """
-    require_choice("weighting", weighting, get_args(Weighting))
     return region.area if weighting == "area" else np.ones(len(region))
 
 

@@ -1,8 +1,10 @@
 """Boosted trees trained on cells, with the loss taken on their sums over units."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 from sklearn.base import clone
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
@@ -12,11 +14,11 @@ from finegrid.core.region import Region
 from finegrid.models.additive import FLOOR, SAMPLE_CELLS, Additive
 from finegrid.models.area import Area
 from finegrid.models.base import Model, matching_scale, mean_counts
+from finegrid.models.parameters import Count, Share
 from finegrid.models.registry import make_model
-from finegrid.models.regression import require_count
 from finegrid.models.robust import Robust
 from finegrid.models.trees import Ensemble, from_xgboost
-from finegrid.runtime.errors import InputError, NotApplicable
+from finegrid.runtime.errors import NotApplicable
 
 POWER = 1.3
 # Trees multiply the start, so a share of even weight lets them fill a cell that it left empty.
@@ -48,11 +50,11 @@ class Boosted(Robust):
         self,
         *,
         start: str | Model = "additive",
-        neighbourhoods: Sequence[float] = (),
+        neighbourhoods: Sequence[Annotated[float, Field(gt=0, le=20)]] = (),
         monotone: bool = True,
-        rounds: int = 150,
-        learning_rate: float = 0.3,
-        max_depth: int = 4,
+        rounds: Count = 150,
+        learning_rate: Share = 0.3,
+        max_depth: Count = 4,
         robust: bool = True,
         seed: int = 0,
     ) -> None:
@@ -98,12 +100,6 @@ class Boosted(Robust):
     def check_parameters(self) -> None:
         if isinstance(self.start, str) and self.start != "flat":
             make_model(self.start)
-        require_count("rounds", self.rounds)
-        require_count("max_depth", self.max_depth)
-        if not 0 < self.learning_rate <= 1:
-            raise InputError(f"learning_rate must lie in (0, 1], not {self.learning_rate!r}.")
-        if not all(0 < cells <= 20 for cells in self.neighbourhoods):
-            raise InputError(f"neighbourhoods must lie in (0, 20], not {self.neighbourhoods!r}.")
 
     def _fit_start(self, region: Region) -> Model:
         if isinstance(self.start, Model):
@@ -160,4 +156,4 @@ class Boosted(Robust):
 
 def sample_size(region: Region) -> int:
     """Enough cells to train on: about a hundred per unit of the whole study."""
-    return int(np.clip(100 * len(region.zonal.ids), SAMPLE_CELLS, 10 * SAMPLE_CELLS))
+    return int(np.clip(100 * len(region.study_ids), SAMPLE_CELLS, 10 * SAMPLE_CELLS))

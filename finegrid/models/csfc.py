@@ -5,24 +5,31 @@ issue in regression modeling".
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from finegrid.core.folds import random_folds
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
-from finegrid.models.corrections.model import Corrected, building_layers, with_role
+from finegrid.models.corrections.model import (
+    Corrected,
+    Correction,
+    Hours,
+    building_layers,
+    with_role,
+)
 from finegrid.models.cross_fitting import FoldFit, cross_fit
 from finegrid.models.features import FeatureMap, LayerValues
 from finegrid.models.forest import RandomForest, leaf_growth
 from finegrid.models.grades import Grades
-from finegrid.models.regression import require_count
-from finegrid.runtime.errors import InputError, NotApplicable, require_choice
+from finegrid.models.parameters import Count, Positive
+from finegrid.runtime.errors import NotApplicable
 
 CANDIDATE_LEVELS = range(2, 9)
-MOST_LEVELS = 50
+Levels = Annotated[int, Field(ge=2, le=50)]
 INNER_FOLDS = 5
 
 
@@ -45,16 +52,16 @@ class CSFC(Corrected):
     def __init__(
         self,
         *,
-        levels: int | Sequence[int] | Literal["cv"] = 5,
-        trees: int = 250,
+        levels: Levels | Annotated[Sequence[Levels], Field(min_length=1)] | Literal["cv"] = 5,
+        trees: Count = 250,
         features: Literal["grades", "densities"] = "grades",
         ancillary: Literal["corrections", "covariates"] = "corrections",
-        corrections: Sequence[str] | None = None,
-        theta: float = 0.5,
-        gamma: float = 3.0,
-        hours: Sequence[float] | None = None,
-        filter_width: float | None = None,
-        filter_units: Sequence[str] | None = None,
+        corrections: Sequence[Correction] | None = None,
+        theta: Positive = 0.5,
+        gamma: Positive = 3.0,
+        hours: Hours | None = None,
+        filter_width: Positive | None = None,
+        filter_units: Sequence[str | int] | None = None,
         seed: int = 0,
     ) -> None:
         self.levels = levels
@@ -78,19 +85,13 @@ class CSFC(Corrected):
             )
         return sites
 
-    def check_parameters(self) -> None:
-        super().check_parameters()
-        require_choice("ancillary", self.ancillary, ("corrections", "covariates"))
-        require_choice("features", self.features, ("grades", "densities"))
-        require_count("trees", self.trees)
-        self._candidate_levels()
-
     def obstacles(self, region: Region) -> dict[str, str]:
         taken = ("buildings", "activity") if self.ancillary == "covariates" else ()
         return dict.fromkeys(taken, "its data enters as covariates") | super().obstacles(region)
 
     def fit_model(self, region: Region) -> RandomForest:
-        candidates = self._candidate_levels()
+        given = CANDIDATE_LEVELS if isinstance(self.levels, str) else self.levels
+        candidates = np.ravel(given).tolist()
         errors = np.full(len(candidates), np.nan)
         if len(candidates) > 1 and self.features == "grades":
             errors = np.array([self._held_out_rmse(region.sample(), each) for each in candidates])
@@ -104,15 +105,6 @@ class CSFC(Corrected):
         if self.choice_.held_out_rmse.notna().any():
             tables["levels"] = self.choice_.assign(chosen=self.choice_.levels == self.levels_)
         return tables
-
-    def _candidate_levels(self) -> list[int]:
-        given = CANDIDATE_LEVELS if str(self.levels) == "cv" else self.levels
-        candidates = np.ravel(given).tolist()
-        for levels in candidates or [given]:
-            require_count('levels, unless it is "cv",', levels, least=2)
-            if levels > MOST_LEVELS:
-                raise InputError(f"levels must be at most {MOST_LEVELS}, not {levels}.")
-        return candidates
 
     def _forest(self, region: Region, levels: int) -> RandomForest:
         """An unfitted forest, on features that are learned from a region."""

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.models.regression import Response, UnitRegression, importance_table, require_count
+from finegrid.models.parameters import Count, Share, require
+from finegrid.models.regression import Response, UnitRegression, importance_table
 from finegrid.models.trees import Ensemble, Forest, grow_forest
 from finegrid.runtime.errors import InputError, require_choice
 
 GRID: dict[str, Sequence[Any]] = {"max_features": (1 / 3, 2 / 3), "min_samples_leaf": (1, 3, 5)}
+SETTINGS = {"max_features": Literal["sqrt"] | Share | Count, "min_samples_leaf": Count}
 # Settings are compared on forests of at most this many trees and about this many rows.
 TUNING_TREES, TUNING_ROWS = 100, 2000
 
@@ -41,7 +43,7 @@ class RandomForest(UnitRegression):
     def __init__(
         self,
         *,
-        trees: int = 250,
+        trees: Count = 250,
         grid: Mapping[str, Any] | None = None,
         pooled: bool = False,
         response: Response = "log",
@@ -56,8 +58,6 @@ class RandomForest(UnitRegression):
         self.seed = seed
 
     def check_parameters(self) -> None:
-        super().check_parameters()
-        require_count("trees", self.trees)
         self._settings(rows=1, features=1)
 
     def tune(self, X: Floats, y: Floats, unit: Ints) -> None:
@@ -81,11 +81,8 @@ class RandomForest(UnitRegression):
     def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Ensemble:
         return self._grow(X, y, unit, self.trees, *self.settings_).ensemble
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {
-            "gini_importance": importance_table(self),
-            "tuning": self.tuning_,
-        } | super().tables()
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
+        return {"gini_importance": importance_table(self), "tuning": self.tuning_}
 
     def _grow(
         self, X: Floats, y: Floats, unit: Ints, trees: int, features: int, leaf: int
@@ -97,15 +94,13 @@ class RandomForest(UnitRegression):
     def _settings(self, rows: int, features: int) -> list[tuple[int, int]]:
         growth = leaf_growth(rows)
         grid = GRID | {"min_samples_leaf": [round(n * growth) for n in GRID["min_samples_leaf"]]}
-        if not isinstance(self.grid, Mapping | None):
-            raise InputError(f"grid must be a table with the keys {' and '.join(GRID)}.")
         for key, values in (self.grid or {}).items():
             require_choice("setting in grid", key, GRID)
             grid[key] = list(values) if np.ndim(values) else [values]
             if not grid[key]:
                 raise InputError(f"{key} in grid is empty. Give a value, or leave it out.")
-        for leaf in grid["min_samples_leaf"]:
-            require_count("min_samples_leaf", leaf)
+            for value in grid[key]:
+                require(key, value, SETTINGS[key])
         per_split = {_features_per_split(each, features) for each in grid["max_features"]}
         return sorted(product(per_split, set(grid["min_samples_leaf"])))
 
@@ -118,7 +113,6 @@ def leaf_growth(rows: int) -> float:
 def _features_per_split(setting: Any, features: int) -> int:
     if setting == "sqrt":
         return math.isqrt(features)
-    if isinstance(setting, float) and 0 < setting <= 1:
+    if isinstance(setting, float):
         return max(int(setting * features), 1)
-    require_count('max_features, unless it is "sqrt" or a share up to 1.0,', setting)
     return min(setting, features)

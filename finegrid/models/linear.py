@@ -76,7 +76,7 @@ class Linear(UnitRegression):
         slopes = np.linalg.lstsq(X / spread * root, y * root, RANK_TOLERANCE)[0][:, 0] / spread
         return Plane(means[:, -1] - means[:, :-1] @ slopes, slopes)
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
         names = [layer.name for layer in self.layers_]
         rows = [
             [step, plane.intercepts[step if self.pooled else 0], *plane.slopes]
@@ -84,4 +84,4 @@ class Linear(UnitRegression):
             if isinstance(plane, Plane)
         ]
         table = pd.DataFrame(rows, columns=["step", "intercept", *names])
-        return {"coefficients": table} | super().tables()
+        return {"coefficients": table}

@@ -1,75 +1,150 @@
-"""A model's parameters, checked before any data is read."""
+"""Constraints on parameters. They are declared as annotations, and checked here."""
 
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
-from typing import Any, get_type_hints
+from functools import cache, wraps
+from types import NoneType, UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    ParamSpec,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import numpy as np
-from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from numpy.typing import ArrayLike
+from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import SchemaError
 
-from finegrid.models.base import Model
-from finegrid.runtime.errors import InputError, require_choice
+from finegrid.runtime.errors import InputError, unknown
 
 LARGEST_SEED = 2**31 - 1
-_WORDS = {
-    "bool_type": "true or false",
-    "int_type": "a whole number",
-    "float_type": "a number",
-    "string_type": "text in quotes",
-    "list_type": "a list",
-    "sequence_str": "a list",
-    "dict_type": "a table",
-}
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, le=1)]
+Seed = Annotated[int, Field(ge=0, le=LARGEST_SEED)]
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_TYPES = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+_BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
+# A plug-in's own rules, which pydantic words better than their annotations do.
+_RULES = ("value_error", "assertion_error", "multiple_of", "string_pattern_mismatch")
 
 
-def require_valid(model: Model, name: str) -> None:
+def require(name: str, value: Any, hint: Any) -> None:
+    """Refuse a value that its annotation does not allow.
+
+    >>> require("subsample", 2, Share)
+    Traceback (most recent call last):
+    finegrid.runtime.errors.InputError: subsample is 2. It should be a number above 0 and at most 1.
+    """
+    for form in _forms(value):
+        try:
+            _validator(hint).validate_python(form, strict=True)
+            return
+        except ValidationError as error:
+            problem, *others = error.errors()
+    if problem["type"] == "literal_error" and not others:
+        choices = problem["ctx"]["expected"].replace(" or ", ", ").replace("'", "")
+        raise InputError(unknown(name, problem["input"], choices.split(", ")))
+    rule = problem["msg"] if problem["type"] in _RULES else f"It should be {_allowed(hint)}"
+    raise InputError(f"{name} is {value!r}. {rule}.")
+
+
+def require_valid(model: Any, name: str | None = None) -> None:
     """Refuse parameters that fit neither the constructor's annotations nor the model's rules."""
     try:
-        for key, value in model.get_params(deep=False).items():
-            if isinstance(value, Model):
+        for key, hint in _hints(model.__class__).items():
+            value = getattr(model, key, None)
+            if hasattr(type(value), "check_parameters"):
                 require_valid(value, key)
-            elif kind := _types(type(model)).get(key):
-                _require_type(key, value, kind)
-            if key == "seed" and isinstance(value, int) and not 0 <= value <= LARGEST_SEED:
-                raise InputError(f"seed is {value}. It should lie from 0 to {LARGEST_SEED}.")
-        model.check_parameters()
+            elif key == "seed" and isinstance(value, int):
+                require(key, value, Seed)
+            elif hasattr(model, key):
+                require(key, value, hint)
+        if hasattr(model, "check_parameters"):
+            model.check_parameters()
     except InputError as error:
+        if name is None:
+            raise
         raise InputError(f"Model {name!r}: {error}") from None
 
 
-def _require_type(key: str, value: Any, kind: TypeAdapter[Any]) -> None:
-    plain = value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-    try:
-        kind.validate_python(plain, strict=True)
-    except ValidationError as error:
-        # TOML has only lists, where a constructor may ask for a tuple.
-        for sequence in (list, tuple) if isinstance(plain, list | tuple | range) else ():
-            with suppress(ValidationError):
-                kind.validate_python(sequence(plain), strict=True)
-                return
-        problems = error.errors()
-        if [problem["type"] for problem in problems] == ["literal_error"]:
-            choices = problems[0]["ctx"]["expected"].replace(" or ", ", ").split(", ")
-            require_choice(key, value, [choice.strip("'") for choice in choices])
-        wanted = dict.fromkeys(_wanted(problem) for problem in problems)
-        raise InputError(f"{key} is {value!r}. It should be {' or '.join(wanted)}.") from None
+def checked(function: Callable[P, T]) -> Callable[P, T]:
+    """Hold a function's keyword options, but for its arrays, to their annotations."""
+    hints = get_type_hints(function, include_extras=True)
 
+    @wraps(function)
+    def checking(*args: P.args, **options: P.kwargs) -> T:
+        for key, value in options.items():
+            if key in hints and hints[key] not in (ArrayLike, ArrayLike | None):
+                require(key, value, hints[key])
+        return function(*args, **options)
 
-def _wanted(problem: Any) -> str:
-    if problem.get("ctx", {}).get("class") == "Sequence":
-        return "a list"
-    words = _WORDS.get(problem["type"], problem["msg"].removeprefix("Input should be "))
-    in_list = any(isinstance(part, int) for part in problem["loc"])
-    return f"a list in which each item is {words}" if in_list else words
+    return checking
 
 
 @cache
-def _types(model: type) -> dict[str, TypeAdapter[Any]]:
-    """A validator per annotated parameter. A plug-in's hints may be beyond resolving."""
-    types: dict[str, TypeAdapter[Any]] = {}
-    config = ConfigDict(arbitrary_types_allowed=True)
-    with suppress(NameError, TypeError):
-        for key, hint in get_type_hints(model.__init__, include_extras=True).items():  # type: ignore[misc]
-            with suppress(PydanticUserError):
-                types[key] = TypeAdapter(hint, config=config)
-    return types
+def _hints(model: type[Any]) -> dict[str, Any]:
+    """Each parameter's annotation, or its parent's. A plug-in's may be beyond resolving."""
+    hints = dict.fromkeys(list(inspect.signature(model.__init__).parameters)[1:], Any)
+    for each in reversed(model.__mro__):
+        with suppress(NameError, TypeError):
+            for key, hint in get_type_hints(each.__init__, include_extras=True).items():  # type: ignore[misc]
+                with suppress(PydanticUserError, SchemaError):
+                    if key in hints and _validator(hint):
+                        hints[key] = hint
+    return hints
+
+
+@cache
+def _validator(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _forms(value: Any) -> Iterator[Any]:
+    """A value, and its equals: NumPy's numbers count as Python's, and any sequence as another."""
+    yield value
+    yield (value := _plain(value))
+    if isinstance(value, list | tuple | range):
+        yield tuple(map(_plain, value))
+        yield list(map(_plain, value))
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value).tolist() if hasattr(value, "__array__") else value
+
+
+def _allowed(hint: Any) -> str:
+    """An annotation in words."""
+    kind, parts = get_origin(hint) or hint, get_args(hint)
+    if kind is Annotated:
+        field = FieldInfo.from_annotation(hint)
+        bounds = [
+            f"{words} {getattr(rule, key)}"
+            for key, words in _BOUNDS.items()
+            for rule in field.metadata
+            if getattr(rule, key, None) is not None
+        ]
+        words = f"{_allowed(parts[0])} {' and '.join(bounds)}".replace("number at", "number of at")
+        return field.description or words.strip()
+    if kind in (Union, UnionType):
+        return ", or ".join(_allowed(part) for part in parts if part is not NoneType)
+    if kind is Literal:
+        return " or ".join(map(repr, parts))
+    if kind is tuple and parts and ... not in parts:
+        return f"a list of {len(parts)}: {', then '.join(map(_allowed, parts))}"
+    if kind in _TYPES or not (isinstance(kind, type) and issubclass(kind, Iterable)):
+        return _TYPES.get(kind, f"a {getattr(kind, '__name__', kind)}")
+    if issubclass(kind, Mapping):
+        return "a table"
+    return f"a list in which each item is {_allowed(parts[0])}" if parts else "a list"

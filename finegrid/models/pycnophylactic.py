@@ -12,7 +12,7 @@ from finegrid.core.cells import Cells
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.models.base import Model, nearest_observed_step
-from finegrid.models.regression import require_count
+from finegrid.models.parameters import Count
 from finegrid.runtime.errors import NotApplicable
 
 # The surface is solved whole, and kept for every time step.
@@ -33,14 +33,10 @@ class Pycnophylactic(Model):
         Rounds of smoothing on the full grid, which starts from the solution on a coarser one.
     """
 
-    def __init__(self, *, rounds: int = 25) -> None:
+    def __init__(self, *, rounds: Count = 25) -> None:
         self.rounds = rounds
 
-    def check_parameters(self) -> None:
-        require_count("rounds", self.rounds)
-
     def fit(self, region: Region) -> Self:
-        self.check_parameters()
         size, steps = region.grid.size, len(region.times)
         if size > MOST_CELLS or size * steps > MOST_VALUES:
             raise NotApplicable(

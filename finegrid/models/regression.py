@@ -1,7 +1,6 @@
 """What the models that regress unit densities on unit means have in common."""
 
 from abc import abstractmethod
-from numbers import Integral
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -9,11 +8,12 @@ import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.cells import Cells
+from finegrid.core.offsets import log_offset
 from finegrid.core.region import Region
 from finegrid.models.base import nearest_observed_step, scale_to_totals
 from finegrid.models.features import FeatureMap, LayerValues
 from finegrid.models.robust import Robust
-from finegrid.runtime.errors import InputError, NotApplicable, require_choice
+from finegrid.runtime.errors import NotApplicable
 
 Response = Literal["linear", "log"]
 
@@ -48,18 +48,13 @@ class UnitRegression(Robust):
         """(time steps, columns) that tell a pooled fit the time."""
         return region.times.positions[:, None]
 
-    def check_parameters(self) -> None:
-        require_choice("response", self.response, ("linear", "log"))
-        require_choice("value of pooled", self.pooled, (False, True))
-
     def learn(self, region: Region) -> None:
         self.features_ = self.features(region)
         self.layers_ = self.features_.layers
         self.step_ = nearest_observed_step(region)
         density, panel = region.density, self.features_.of_units(region)
-        # Keeps empty units in a log fit, and nearly empty ones from dominating it.
         positive = density[density > 0]
-        self.offset_ = float(np.median(positive)) / 4 if len(positive) else 1.0
+        self.offset_ = log_offset(float(np.median(positive)) if len(positive) else 0, share=1 / 4)
         y = np.log(density + self.offset_) if self.response == "log" else density
         self.ceiling_ = float(np.nanmax(y))
         known = np.isfinite(y)
@@ -106,8 +101,3 @@ def importance_table(model: Any) -> pd.DataFrame:
         table = pd.concat([table, pd.DataFrame({"layer": ["(time)"]})], ignore_index=True)
     shares = [trees.importance for trees in model.regressors_.values()]
     return table.assign(importance=np.mean(shares, axis=0))
-
-
-def require_count(what: str, value: object, least: int = 1) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise InputError(f"{what} must be a whole number of at least {least}, not {value!r}.")

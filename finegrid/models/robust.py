@@ -32,6 +32,10 @@ class Robust(Model):
     def density(self, cells: Cells) -> Floats:
         """What `learn` predicts."""
 
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
+        """The `tables` of `learn`, to which that of the outliers is added."""
+        return {}
+
     @property
     def is_plain_form(self) -> bool:
         return False
@@ -41,7 +45,6 @@ class Robust(Model):
         return not self.is_plain_form if self.robust is None else self.robust
 
     def fit(self, region: Region) -> Self:
-        self.check_parameters()
         region = region.observed()
         self.outliers_ = self.outliers(region)
         self.learn(self.outliers_.without(region))
@@ -57,7 +60,7 @@ class Robust(Model):
 
     def tables(self) -> dict[str, pd.DataFrame]:
         table = self.outliers_.table
-        return {"outliers": table.set_index("unit")} if len(table) else {}
+        return self.learned_tables() | ({"outliers": table.set_index("unit")} if len(table) else {})
 
     def summary(self) -> str:
         units = np.asarray(self.outliers_.table["unit"])

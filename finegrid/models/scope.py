@@ -11,6 +11,7 @@ from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.core.times import Times
+from finegrid.models.parameters import require_valid
 from finegrid.runtime.errors import InputError, listing
 
 Place = TypeVar("Place", Cells, Region)
@@ -49,7 +50,7 @@ def admitted(model: Any, place: Place) -> Place:
 
 
 def guard(model: type) -> None:
-    """Make a class's `fit` record its scope, and its predictions keep to it."""
+    """Make a class's `fit` check its parameters and record its scope, which predictions keep to."""
     for name in ("fit", *PREDICTING):
         method: Any = inspect.getattr_static(model, name, None)
         written = inspect.isfunction(method) and not hasattr(method, "__isabstractmethod__")
@@ -62,6 +63,7 @@ def guard(model: type) -> None:
 def _recording(fit: Method) -> Method:
     @wraps(fit)
     def recording(self: Any, region: Region, *args: Any, **options: Any) -> Any:
+        require_valid(self)
         # Set before, as a fit may call its own `predict`, and after, as it may call its parent's
         # `fit` on a part of the region.
         self.scope_ = scope = Scope(region.grid, region.times, region.layers)

@@ -1,15 +1,14 @@
 """Gradient-boosted trees, by XGBoost."""
 
 import math
-from numbers import Real
 
 import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
-from finegrid.models.regression import Response, UnitRegression, importance_table, require_count
+from finegrid.models.parameters import Count, Share
+from finegrid.models.regression import Response, UnitRegression, importance_table
 from finegrid.models.trees import Ensemble, from_xgboost
-from finegrid.runtime.errors import InputError
 
 STOPPING_SHARE = 0.1
 # A few odd units set aside could stop a fit at once, and leave a flat map. So no fit stops before
@@ -43,12 +42,12 @@ class XGBoost(UnitRegression):
     def __init__(
         self,
         *,
-        rounds: int = 300,
-        patience: int = 10,
-        learning_rate: float = 0.15,
-        max_depth: int = 4,
-        subsample: float = 0.7,
-        min_child_weight: int = 2,
+        rounds: Count = 300,
+        patience: Count = 10,
+        learning_rate: Share = 0.15,
+        max_depth: Count = 4,
+        subsample: Share = 0.7,
+        min_child_weight: Count = 2,
         pooled: bool = False,
         response: Response = "log",
         robust: bool = True,
@@ -97,7 +96,7 @@ class XGBoost(UnitRegression):
                 break
         return from_xgboost(booster[: best + 1])
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
         rounds = [
             {"step": step, "trees": len(trees)}
             for step, trees in self.regressors_.items()
@@ -106,13 +105,4 @@ class XGBoost(UnitRegression):
         return {
             "gini_importance": importance_table(self),
             "early_stopping": pd.DataFrame(rounds[:1] if self.pooled else rounds),
-        } | super().tables()
-
-    def check_parameters(self) -> None:
-        super().check_parameters()
-        for name in ("rounds", "patience", "max_depth", "min_child_weight"):
-            require_count(name, getattr(self, name))
-        for name in ("learning_rate", "subsample"):
-            value = getattr(self, name)
-            if not (isinstance(value, Real) and 0 < float(value) <= 1):
-                raise InputError(f"{name} must be above 0 and at most 1, not {value!r}.")
+        }

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from finegrid.core.arrays import Floats, ratio
+from finegrid.core.arrays import Floats, ratio, spans
 from finegrid.core.grid import Grid
 from finegrid.core.projection import reproject
 from finegrid.spatial.lines import Segments
@@ -50,7 +50,7 @@ class Nearest:
     def metres(self, window: Grid) -> Floats:
         centres = np.column_stack(window.centres(np.arange(window.size)))
         centres = reproject(centres, self.grid.crs, self.grid.metric_crs)
-        chunks = [self._from(centres[at : at + CHUNK]) for at in range(0, window.size, CHUNK)]
+        chunks = [self._from(centres[span]) for span in spans(window.size, CHUNK)]
         return np.concatenate(chunks).reshape(window.shape)
 
     def _from(self, xy: Floats) -> Floats:

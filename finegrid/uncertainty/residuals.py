@@ -1,14 +1,15 @@
 """How far a model misses units that it has not seen, and the intervals that follow."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from finegrid.core.arrays import Floats, Ints
+from finegrid.core.autoregression import autoregressive_paths
+from finegrid.core.offsets import log_offset, log_ratio
 
-# As a share of the mean count. It admits zeros, and keeps tiny units from setting the spread.
-OFFSET = 0.05
 # Before any unit is seen the spread is taken as this, with the weight of so many units.
 PRIOR_SPREAD, PRIOR_UNITS = 0.5, 2
 LEVELS = np.arange(1, 100) / 100
@@ -34,7 +35,7 @@ class Errors:
         known = np.isfinite(observed + predicted)
         if not known.any() or not observed[known].any():
             return cls()
-        error = _log_ratio(observed, predicted, OFFSET * observed[known].mean())
+        error = log_ratio(observed, predicted, log_offset(observed[known].mean()))
         error = np.where(known, error - error[known].mean(), 0)
         units, variance = known.any(axis=1).sum(), np.mean(error[known] ** 2)
         # For normal errors this is the variance, but a few wild units sway it less.
@@ -48,10 +49,8 @@ class Errors:
 
     def paths(self, positions: Floats, shape: tuple[int, ...], rng: np.random.Generator) -> Floats:
         """The changing part: (time steps, *shape) normal values of variance 1 - persistent."""
-        paths = rng.standard_normal((len(positions), *shape), np.float32)
-        for step, kept in enumerate(self.rho ** np.diff(positions), start=1):
-            paths[step] = kept * paths[step - 1] + np.sqrt(1 - kept**2) * paths[step]
-        return paths * np.float32(np.sqrt(max(1 - self.persistent, 0)))
+        paths = autoregressive_paths(positions, self.rho, math.prod(shape), rng, np.float32)
+        return paths.reshape(-1, *shape) * np.float32(np.sqrt(max(1 - self.persistent, 0)))
 
 
 def predictive_checks(
@@ -66,8 +65,8 @@ def predictive_checks(
     for own in (fold == each for each in np.unique(fold)):
         if len(np.unique(unit[~own])) < FEWEST_UNITS:
             continue
-        offset = OFFSET * observed[~own].mean() or 1.0
-        errors = _log_ratio(observed[~own], predicted[~own], offset)
+        offset = log_offset(observed[~own].mean())
+        errors = log_ratio(observed[~own], predicted[~own], offset)
         factors = np.exp(np.quantile(errors, LEVELS, method="weibull"))
         quantiles = ((predicted[own, None] + offset) * factors - offset).clip(0)
         checks[own] = quantile_checks(observed[own], quantiles, tie=1e-9 * offset)
@@ -83,7 +82,3 @@ def quantile_checks(observed: Floats, quantiles: Floats, tie: float = 0.0) -> Fl
     crps = 2 * (miss * (LEVELS - (miss < 0))).mean(axis=-1)
     pit = (np.where(tied, 0.5, miss > 0).sum(axis=-1) + 0.5) / 100
     return np.stack([quantiles[..., 4], quantiles[..., 94], crps, pit], axis=-1)
-
-
-def _log_ratio(observed: Floats, predicted: Floats, offset: float) -> Floats:
-    return np.log((observed + offset) / (predicted + offset))

@@ -114,8 +114,7 @@ class UnitScatter:
 
     def patches(self, pieces: Ints, totals: Floats) -> Iterator[Patch]:
         """Draws that add up to `totals`, which are (time steps, draws)."""
-        size = max(PATCH_VALUES // self.draws, 1)
-        parts = list(spans(len(pieces), size))
+        parts = list(spans(len(pieces), PATCH_VALUES // self.draws))
         sums = None
         if len(parts) > 1:
             sums = np.sum([list(map(_sum, self._weights(part))) for part in parts], axis=0)
@@ -157,5 +156,5 @@ def log_gamma(shape: Floats, draws: int, rng: np.random.Generator) -> Floats:
 
 def _sum(weights: Floats) -> Floats:
     """Column sums, in runs short enough that float32 loses nothing to speak of."""
-    runs = range(0, len(weights), 512)
-    return np.sum([weights[start : start + 512].sum(axis=0) for start in runs], axis=0, dtype=float)
+    runs = spans(len(weights), 512)
+    return np.sum([weights[run].sum(axis=0) for run in runs], axis=0, dtype=float)

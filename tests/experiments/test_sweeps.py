@@ -102,7 +102,7 @@ def test_any_model_of_a_study_takes_corrections():
         ({"correction": ["filter"]}, "Did you mean 'corrections'"),
         ({"corrections": ["bildings"]}, "Did you mean 'buildings'"),
         ({"corrections": "filter"}, "a list"),
-        ({"corrections": ["filter"], "trees": 0}, "trees must be"),
+        ({"corrections": ["filter"], "trees": 0}, "trees is 0. It should be"),
     ],
 )
 def test_bad_corrections_are_refused_when_the_study_is_read(table, message):

@@ -107,7 +107,8 @@ def test_the_filter_on_scattered_units_and_tiles_equals_that_on_the_whole_block(
     monkeypatch.setattr(smoothing, "TILE", 7)
     region = toy_region(steps=2)
     weights, cells = Linear().fit(region).predict, region.subset(np.arange(0, 40, 7)).cells()
-    whole = [cells.block.smooth(step, 150, 300) for step in weights(cells.surroundings()).T]
+    everywhere = cells.within(np.ones(cells.raster_slots[1], bool))
+    whole = [cells.block.smooth(step, 150, 300) for step in weights(everywhere).T]
     expected = np.transpose(whole)[cells.rows]
     np.testing.assert_allclose(smoothing.smooth_weights(weights, cells, 600), expected)
 
@@ -151,7 +152,7 @@ def test_missing_data_is_reported_by_default_and_refused_when_asked_for():
     ("options", "message"),
     [
         ({"corrections": ["building"]}, "Did you mean 'buildings'"),
-        ({"corrections": "filter"}, "must be a list"),
+        ({"corrections": "filter"}, "should be a list"),
         ({"theta": -1}, "theta"),
         ({"filter_width": "600"}, "filter_width"),
         ({"hours": [23, 25]}, "hours"),

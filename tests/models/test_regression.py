@@ -113,7 +113,7 @@ def test_distinct_rows(columns):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (RandomForest(trees=0), "trees must be"),
+        (RandomForest(trees=0), "trees is 0. It should be"),
         (RandomForest(grid={"min_sample_leaf": 2}), "Did you mean 'min_samples_leaf'"),
         (RandomForest(grid={"max_features": [1.5]}), "max_features"),
         (RandomForest(grid={"min_samples_leaf": []}), "empty"),

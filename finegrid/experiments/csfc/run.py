@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
+from pydantic import Field
 
 from finegrid.core.arrays import Floats
 from finegrid.core.region import Region
@@ -19,7 +20,7 @@ from finegrid.experiments.sweeps import Sweep, at_resolution, score_variants
 from finegrid.io.documents import validate
 from finegrid.io.rasters import RasterSource
 from finegrid.io.writers import write_csv
-from finegrid.models.regression import require_count
+from finegrid.models.parameters import require
 from finegrid.report.maps import map_section
 from finegrid.report.page import Page, Section
 from finegrid.report.sweeps import PROTOCOLS
@@ -179,7 +180,7 @@ def csfc_recipe(
     for name in (name for name, given in choices.items() if not given):
         raise InputError(f"{name} is empty. Give at least one value, or leave it out.")
     for cells in templates:
-        require_count("A template's width in cells", cells, least=3)
+        require("A template's width in cells", cells, Annotated[int, Field(ge=3)])
     study = at_resolution(with_paper_measures(_scored_apart(load_study(study))), sizes[0])
     plan = RecipePlan(study, sizes, levels, templates, central)
     region = study.region().observed()

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from finegrid.core.arrays import Bools, Floats, ratio, sum_by
+from finegrid.core.arrays import Bools, Floats, cumsum_by, ratio, sum_by
 from finegrid.core.cells import Cells
 from finegrid.core.layers import Layer
 
@@ -28,14 +28,12 @@ class Envelope:
             for weight in (cells.area, cells.area * density)
         ]
         starts = np.flatnonzero(np.diff(cells.unit, prepend=-1))
-        sizes = np.diff(starts, append=len(cells))
 
         def highest(values: Floats) -> float:
             order = np.lexsort((-values, cells.unit))
             reached = np.full(len(starts), -np.inf)
             for share in shares:
-                running = np.cumsum(share[order])
-                running -= np.repeat((running - share[order])[starts], sizes)
+                running = cumsum_by(cells.unit, share[order])
                 common = np.where(running >= SHARE, values[order], -np.inf)
                 reached = np.maximum(reached, np.maximum.reduceat(common, starts))
             return float(np.sort(reached)[-min(WITNESSES, len(reached))])

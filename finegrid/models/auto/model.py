@@ -91,8 +91,8 @@ class Auto(Robust):
     def check_parameters(self) -> None:
         self._candidates()
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return {"stack": self.choice_} | super().tables()
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
+        return {"stack": self.choice_}
 
     def summary(self) -> str:
         return f"{self.reason_} {super().summary()}".strip()

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
-from finegrid.core.arrays import Floats, Ints, ratio, sum_by
-from finegrid.models.additive import FLOOR
+from finegrid.core.arrays import Floats, Ints, sum_by
+from finegrid.core.offsets import log_offset
 
 # The smoothing SD, as a share of the side of a typical unit.
 REACH = 0.3
@@ -42,10 +42,10 @@ class ResidualField:
         # Far from any count, the factor falls back to one.
         mass = blurred(expected)
         prior = 0.01 * mass[mass > 0].mean() if mass.any() else 1.0
-        floor, factor = FLOOR * counts.mean(), np.ones(shape)
+        offset, factor = log_offset(counts.mean()), np.ones(shape)
         for _ in range(ROUNDS):
             fitted = sum_by(unit, expected * factor.ravel()[node], len(counts))
-            excess = ratio(counts + floor, fitted + floor, 1.0)[unit]
+            excess = ((counts + offset) / (fitted + offset))[unit]
             factor *= (blurred(expected * excess) + prior) / (mass + prior)
         return cls(origin, spacing, factor)
 

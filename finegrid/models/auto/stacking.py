@@ -7,7 +7,7 @@ import numpy as np
 from scipy import optimize, spatial
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
-from finegrid.models.additive import FLOOR
+from finegrid.core.offsets import log_offset, log_ratio
 
 NEIGHBOURS = 4
 # Below this a member costs its prediction time and changes nothing.
@@ -47,11 +47,11 @@ class SplitTest:
 
     def likeness(self, predicted: Floats) -> float:
         """How far neighbours share their log residuals, from 0 to 1."""
-        floor = FLOOR * self.counts.mean()
-        residuals = np.log(ratio(self.counts + floor, predicted + floor, 1.0))
+        residuals = log_ratio(self.counts, predicted, log_offset(self.counts.mean()))
         residuals -= residuals.mean()
         shared = np.sum(residuals[self.first] * residuals[self.second])
-        return float(ratio(shared, np.sum(residuals[self.first] ** 2)).clip(0, 1))
+        own = np.sum(residuals[self.first] ** 2)
+        return float(ratio(np.array(shared), np.array(own)).clip(0, 1))
 
     def evidence(self, predicted: Floats, baseline: Floats) -> float:
         """A t statistic of the log ratio of two errors, allowing for pairs that share a unit.

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from finegrid.core.arrays import Bools, Floats
-from finegrid.models.bayes.kernels import autoregressive
+from finegrid.core.autoregression import autoregressive
 from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.priors import Hyper
 from finegrid.models.bayes.space import Space

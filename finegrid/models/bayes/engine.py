@@ -10,12 +10,13 @@ from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator
 
 from finegrid.core.arrays import Floats
+from finegrid.core.autoregression import autoregressive_paths
 from finegrid.models.bayes.field import draw_field, evaluate
-from finegrid.models.bayes.kernels import autoregressive_paths
 from finegrid.models.bayes.kriging import Targets, predictive_moments
 from finegrid.models.bayes.posterior import FastPosterior
 from finegrid.models.bayes.priors import Priors
-from finegrid.models.bayes.problem import LinearMean, Problem, Structure, require_count
+from finegrid.models.bayes.problem import Knots, LinearMean, Problem, Structure, TimeTerms
+from finegrid.models.parameters import Count, require, require_valid
 from finegrid.runtime.errors import InputError
 
 
@@ -48,9 +49,9 @@ class SpaceTimeRegression(BaseEstimator):
         *,
         smoothness: float = 1,
         unit_term: bool = True,
-        time_terms: int = 0,
+        time_terms: TimeTerms = 0,
         priors: Priors | Mapping[str, Any] | None = None,
-        knots: int | None = None,
+        knots: Knots | None = None,
         seed: int = 0,
     ) -> None:
         self.smoothness = smoothness
@@ -68,6 +69,7 @@ class SpaceTimeRegression(BaseEstimator):
         y: ArrayLike,
         noise_scale: ArrayLike = 1.0,
     ) -> Self:
+        require_valid(self)
         structure = Structure(
             self.smoothness, self.unit_term, self.time_terms, self.priors, self.knots
         )
@@ -98,7 +100,7 @@ class SpaceTimeRegression(BaseEstimator):
 
     def draws(self, size: int = 1000, seed: int = 0) -> pd.DataFrame:
         """Posterior draws of `intercept`, the slopes `x0`, `x1`... and the hyperparameters."""
-        require_count("size", size, 1)
+        require("size", size, Count)
         draws = self.posterior_.draws(size, seed)
         intercept, slopes = self._natural(draws.coefficients)
         named = {f"x{column}": values for column, values in enumerate(slopes.T)}
@@ -134,7 +136,7 @@ class SpaceTimeRegression(BaseEstimator):
         seed: int = 0,
     ) -> Floats:
         """Joint draws of what `predict` summarises, as (draws, sites, times)."""
-        require_count("draws", draws, 1)
+        require("draws", draws, Count)
         targets = self._targets(sites, times, X, noise_scale)
         posterior, problem = self.posterior_, self.posterior_.problem
         rng = np.random.default_rng(seed)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
-from scipy import sparse
 
-from finegrid.core.arrays import Floats
-from finegrid.models.bayes.kernels import autoregressive, autoregressive_paths, matern_frequencies
+from finegrid.core.arrays import Floats, spans
+from finegrid.core.autoregression import autoregressive, autoregressive_paths
+from finegrid.models.bayes.kernels import matern_frequencies
 from finegrid.models.bayes.posterior import Posterior, State
 from finegrid.models.bayes.space import Space
 
@@ -53,8 +52,7 @@ def evaluate(fields: Sequence[Field], space: Space, points: Floats) -> Floats:
     """(fields, steps, points), in float32."""
     values = np.empty((len(fields), len(fields[0].weights), len(points)), np.float32)
     groups = list(_by_range(fields))
-    for start in range(0, len(points), BATCH):
-        batch = slice(start, start + BATCH)
+    for batch in spans(len(points), BATCH):
         offsets = points[batch] - space.knots[0]
         for range_, members in groups:
             kernels = np.ascontiguousarray(space.to_knots(points[batch], range_).T)
@@ -105,33 +103,3 @@ def draw_field(
     weights = hyper.field_sd**2 * space.gather(pull)
     own = own[wanted] + unit_sd**2 * pull
     return replace(prior, weights=weights, own=own, amplitudes=amplitudes[wanted])
-
-
-@dataclass(frozen=True)
-class Lattice:
-    """Bilinear interpolation from those nodes of a fixed square lattice that some points need."""
-
-    nodes: Floats
-    weights: sparse.csr_array
-
-    @classmethod
-    def around(cls, points: Floats, spacing: float, point_spacing: float = 0.0) -> Self:
-        if spacing < point_spacing:
-            return cls(points, sparse.eye_array(len(points), dtype=np.float32, format="csr"))
-        corner, within = np.divmod(points / spacing, 1)
-        origin = corner.min(axis=0) if len(points) else np.zeros(2)
-        column, row = (corner - origin).astype(np.int64).T
-        width = column.max(initial=0) + 2
-        squares, square = np.unique(row * width + column, return_inverse=True)
-        numbers, index = np.unique(squares[:, None] + [0, 1, width, width + 1], return_inverse=True)
-        east, north = within.astype(np.float32).T
-        shares = [(1 - east) * (1 - north), east * (1 - north), (1 - east) * north, east * north]
-        entries = np.column_stack(shares).ravel(), index.reshape(-1, 4)[square].ravel()
-        starts = 4 * np.arange(len(points) + 1)
-        weights = sparse.csr_array((*entries, starts), shape=(len(points), len(numbers)))
-        nodes = (np.column_stack([numbers % width, numbers // width]) + origin) * spacing
-        return cls(nodes, weights)
-
-    def interpolate(self, values: Floats) -> Floats:
-        """From (steps, nodes) to (points, steps), in float32."""
-        return self.weights @ np.ascontiguousarray(values.T, np.float32)

@@ -1,4 +1,4 @@
-"""Correlation in space and in time, and the curves along which coefficients may drift."""
+"""Correlation in space, and the curves along which coefficients may drift."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,19 +39,6 @@ def matern_frequencies(
     """Draws from the Matérn spectrum in the plane, which is a bivariate Student-t."""
     spread = np.sqrt(8 * smoothness / rng.chisquare(2 * smoothness, (size, 1))) / range_
     return rng.standard_normal((size, 2)) * spread
-
-
-def autoregressive(first: Floats, second: Floats, rho: Any) -> Any:
-    """The AR(1) correlation between two sets of times, which may be unevenly spaced."""
-    return rho ** np.abs(first[:, None] - second)
-
-
-def autoregressive_paths(times: Floats, rho: float, size: int, rng: np.random.Generator) -> Floats:
-    """Stationary AR(1) paths of unit variance at sorted times, as (times, size)."""
-    paths = rng.standard_normal((len(times), size))
-    for step, kept in enumerate(rho ** np.diff(times), 1):
-        paths[step] = kept * paths[step - 1] + np.sqrt(1 - kept**2) * paths[step]
-    return paths
 
 
 @dataclass(frozen=True)

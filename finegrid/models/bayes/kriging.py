@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from finegrid.core.arrays import Floats, Ints
+from finegrid.core.arrays import Floats, Ints, spans
+from finegrid.core.autoregression import autoregressive
 from finegrid.models.bayes.field import BATCH
-from finegrid.models.bayes.kernels import autoregressive
 from finegrid.models.bayes.posterior import FastPosterior, Posterior, State
 
 
@@ -49,8 +49,7 @@ def _moments(posterior: Posterior, state: State, targets: Targets) -> tuple[Floa
     mean, slopes = targets.expand(problem.by_step(state.coefficients, targets.times))
     noise = (hyper.unit_sd**2 + hyper.nugget_sd**2) * targets.scales**2
     variance = np.zeros_like(mean) + hyper.field_sd**2 + noise
-    for start in range(0, len(targets.sites), BATCH):
-        batch = slice(start, start + BATCH)
+    for batch in spans(len(targets.sites), BATCH):
         in_space = space.spread(space.to_knots(targets.sites[batch], hyper.range))
         in_space *= hyper.field_sd**2
         old = np.flatnonzero(targets.fitted[batch] >= 0)

@@ -14,19 +14,20 @@ from finegrid.core.region import Region
 from finegrid.models.bayes.kriging import Targets, predictive_moments
 from finegrid.models.bayes.posterior import FastPosterior, Posterior
 from finegrid.models.bayes.priors import Priors
-from finegrid.models.bayes.problem import Problem, Structure, require_count
+from finegrid.models.bayes.problem import Knots, Problem, Structure, TimeTerms
 from finegrid.models.bayes.results import Results, summarise
 from finegrid.models.bayes.support import COUNTED, CellSupport, Support, UnitSupport
 from finegrid.models.bayes.surface import Surface
+from finegrid.models.parameters import Count, require, require_valid
 from finegrid.models.robust import Robust
-from finegrid.runtime.errors import InputError, require_choice
+from finegrid.runtime.errors import InputError
 
 if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
 SUPPORTS: dict[str, type[Support]] = {"cell": CellSupport, "unit": UnitSupport}
-LIKELIHOODS = ("normal", "student_t", *COUNTED)
+Likelihood = Literal["normal", "student_t", "poisson", "negative_binomial"]
 DRAWS = 500
 
 
@@ -45,11 +46,11 @@ class Bayes(Robust):
         support: Literal["cell", "unit"] = "cell",
         smoothness: float = 1,
         unit_term: bool = True,
-        time_terms: int = 4,
+        time_terms: TimeTerms = 4,
         priors: Priors | Mapping[str, Any] | None = None,
-        knots: int | None = None,
+        knots: Knots | None = None,
         engine: Literal["fast", "pymc"] = "fast",
-        likelihood: str = "normal",
+        likelihood: Likelihood = "normal",
         nuts: Mapping[str, Any] | None = None,
         robust: bool | None = None,
         seed: int = 0,
@@ -72,8 +73,7 @@ class Bayes(Robust):
 
     def check_parameters(self) -> None:
         self._structure()
-        require_choice("engine", self.engine, ("fast", "pymc"))
-        if self.engine == "fast" and (self.likelihood in LIKELIHOODS[1:] or self.nuts):
+        if self.engine == "fast" and (self.likelihood != "normal" or self.nuts):
             setting = "nuts" if self.nuts else f'likelihood = "{self.likelihood}"'
             raise InputError(f'The setting {setting} of bayes needs engine = "pymc". Add that.')
         if self.nuts:
@@ -101,7 +101,7 @@ class Bayes(Robust):
 
     def sample(self, cells: Cells, draws: int, seed: int = 0) -> Floats:
         """Draws of the smooth density as (draws, cells, time steps), in float32."""
-        require_count("draws", draws, 1)
+        require("draws", draws, Count)
         return self.outliers_.add_surplus(self.surface_.sample(cells, draws, seed), cells)
 
     def count_quantiles(self, region: Region, levels: Floats) -> Floats | None:
@@ -128,16 +128,16 @@ class Bayes(Robust):
 
     def draws(self, size: int = DRAWS) -> pd.DataFrame:
         """Posterior draws: the intercept, each layer's coefficient per SD, the hyperparameters."""
-        require_count("size", size, 1)
+        require("size", size, Count)
         return self.results_.draws(size, self.seed)
 
     def prior_draws(self, size: int = DRAWS) -> pd.DataFrame:
         """Draws of the same columns from the prior."""
-        require_count("size", size, 1)
+        require("size", size, Count)
         return self.results_.prior_draws(size, self.seed)
 
-    def tables(self) -> dict[str, pd.DataFrame]:
-        return self.results_.tables(DRAWS, self.seed) | super().tables()
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
+        return self.results_.tables(DRAWS, self.seed)
 
     def datasets(self) -> dict[str, "xr.DataTree"]:
         return {"posterior": self.results_.tree(DRAWS, self.seed)}
@@ -146,7 +146,7 @@ class Bayes(Robust):
         """The fit as the installed ArviZ wants it: `InferenceData` before 1.0, then `DataTree`."""
         from finegrid.models.bayes.arviz_bridge import to_arviz
 
-        require_count("draws", draws, 1)
+        require("draws", draws, Count)
         return to_arviz(self.results_.tree(draws, self.seed))
 
     def parameter_summary(self, draws: int = DRAWS) -> pd.DataFrame:
@@ -167,13 +167,12 @@ class Bayes(Robust):
         """This model of a region as a PyMC model, to sample or extend. It fits nothing."""
         from finegrid.models.bayes.nuts import build_model
 
+        require_valid(self)
         region = region.observed()
         support, problem = self._pose(self.outliers(region).without(region))
         return build_model(problem, support, self.likelihood)
 
     def _structure(self) -> Structure:
-        require_choice("support", self.support, SUPPORTS)
-        require_choice("likelihood", self.likelihood, LIKELIHOODS)
         return Structure(self.smoothness, self.unit_term, self.time_terms, self.priors, self.knots)
 
     def _pose(self, region: Region) -> tuple[Support, Problem]:

@@ -9,23 +9,28 @@ from typing import Any
 from finegrid.models.bayes.arviz_bridge import convergence
 
 # isort: split
+from typing import Annotated
+
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pydantic import Field
 from pytensor.gradient import disconnected_grad as held
 from scipy import stats
 from scipy.spatial.distance import cdist
 
 from finegrid.core.arrays import Floats
-from finegrid.models.bayes.kernels import autoregressive, matern
+from finegrid.core.autoregression import autoregressive
+from finegrid.models.bayes.kernels import matern
 from finegrid.models.bayes.leave_out import leave_sites_out
 from finegrid.models.bayes.posterior import POINTS, Posterior, PosteriorDraws, State
 from finegrid.models.bayes.priors import Hyper, Hyperprior
-from finegrid.models.bayes.problem import Problem, require_count
+from finegrid.models.bayes.problem import Problem
 from finegrid.models.bayes.space import EXACT_SITES
 from finegrid.models.bayes.support import COUNTED, Support
+from finegrid.models.parameters import require
 from finegrid.runtime.errors import InputError, NotApplicable, require_choice
 
 log = logging.getLogger(__name__)
@@ -37,6 +42,12 @@ with warnings.catch_warnings():
 logging.getLogger("pytensor.tensor.blas").addFilter(lambda note: "NumPy C-API" not in str(note.msg))
 
 DEFAULTS: dict[str, Any] = {"draws": 1000, "tune": 1000, "chains": 2, "target_accept": 0.9}
+ALLOWED = {
+    "draws": Annotated[int, Field(ge=8)],
+    "tune": Annotated[int, Field(ge=0)],
+    "chains": Annotated[int, Field(ge=2)],
+    "target_accept": Annotated[float, Field(gt=0, lt=1)],
+}
 STUDENT_DEGREES = 4
 # These likelihoods take the nugget's place. Poisson counts keep it, as overdispersion.
 OWN_NOISE = ("student_t", "negative_binomial")
@@ -261,11 +272,7 @@ class NutsPosterior(Posterior):
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    for name in options:
+    for name, value in options.items():
         require_choice("setting in nuts", name, DEFAULTS)
-    options = DEFAULTS | dict(options)
-    for name, least in ("draws", 8), ("tune", 0), ("chains", 2):
-        require_count(f"nuts.{name}", options[name], least)
-    if not (isinstance(options["target_accept"], float) and 0 < options["target_accept"] < 1):
-        raise InputError(f"nuts.target_accept = {options['target_accept']!r} must be in (0, 1).")
-    return options
+        require(f"nuts.{name}", value, ALLOWED[name])
+    return DEFAULTS | dict(options)

@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import numpy as np
+from pydantic import Field
 
 from finegrid.core.arrays import Floats
 from finegrid.models.bayes.kernels import SMOOTHNESS, Curves
 from finegrid.models.bayes.panel import Panel
 from finegrid.models.bayes.priors import Hyper, Hyperprior, Priors
 from finegrid.models.bayes.space import Space
-from finegrid.runtime.errors import InputError, NotApplicable, require_choice
+from finegrid.runtime.errors import NotApplicable, require_choice
 
 # Gaps are solved for exactly, at a cost that grows with the cube of their number.
 MOST_GAPS = 3000
@@ -20,6 +21,8 @@ MOST_GAPS = 3000
 FEWEST_SITES = 3
 # As a share of the response's SD. It keeps the covariance invertible when the fit is exact.
 JITTER_SD = 1e-3
+TimeTerms = Annotated[int, Field(ge=0)]
+Knots = Annotated[int, Field(ge=FEWEST_SITES)]
 
 
 class Mean(Protocol):
@@ -78,15 +81,7 @@ class Structure:
 
     def __post_init__(self) -> None:
         require_choice("smoothness", self.smoothness, SMOOTHNESS)
-        require_count("time_terms", self.time_terms, 0)
-        if self.knots is not None:
-            require_count("knots", self.knots, FEWEST_SITES)
         Priors.of(self.priors)
-
-
-def require_count(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} = {value!r} must be a whole number, at least {least}.")
 
 
 class Problem:

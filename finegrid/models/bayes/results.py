@@ -7,9 +7,9 @@ import pandas as pd
 from scipy import special
 
 from finegrid.core.arrays import Floats, Labels
+from finegrid.core.autoregression import autoregressive_paths
 from finegrid.core.times import Times
 from finegrid.models.bayes.field import draw_field, evaluate
-from finegrid.models.bayes.kernels import autoregressive_paths
 from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.posterior import FastPosterior, Posterior, State
 from finegrid.models.bayes.priors import Hyper

@@ -9,13 +9,14 @@ from scipy import sparse
 
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
+from finegrid.core.offsets import log_offset
 from finegrid.core.region import Region
 from finegrid.models.bayes.problem import LinearMean, Mean
 
 COUNTED = ("poisson", "negative_binomial")
 # The cells of a fit, times its time steps, stay near this number.
 SAMPLE_VALUES = 600_000
-# As a share of the mean count. It admits zeros, and keeps tiny units from steering the fit.
+# The log offset, as a share of the mean count.
 OFFSET = 0.2
 # The density, as a share of the mean, at which softplus turns from exponential to linear.
 BEND = 0.25
@@ -156,7 +157,7 @@ class CellSupport(Support):
 
     def __init__(self, region: Region, counted: bool) -> None:
         super().__init__(region, counted)
-        self.offset_per_unit = OFFSET * self.mean_density * region.area.mean()
+        self.offset_per_unit = log_offset(self.mean_density, OFFSET) * region.area.mean()
         self._place(region)
         self.scale = BEND * self.mean_density
         cells = self.sample(region)

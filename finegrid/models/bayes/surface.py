@@ -9,7 +9,6 @@ from finegrid.models.base import nearest_observed_step
 from finegrid.models.bayes.field import (
     NODES_PER_RANGE,
     Field,
-    Lattice,
     at_one_range,
     draw_field,
     evaluate,
@@ -18,6 +17,7 @@ from finegrid.models.bayes.field import (
 from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.posterior import Posterior
 from finegrid.models.bayes.support import CellSupport, Design, Support
+from finegrid.spatial.lattice import Lattice
 
 
 class Surface:
@@ -26,7 +26,7 @@ class Surface:
     def __init__(self, posterior: Posterior, support: Support, region: Region) -> None:
         self.posterior, self.support = posterior, support
         self.times, self.cell_size = region.times.positions, min(region.grid.cell_size)
-        self.study_ids, self.member = region.zonal.ids, region.member
+        self.study_ids, self.member = region.study_ids, region.member
         self.coefficients, self.field = posterior.coefficients, mean_field(posterior, self.times)
         self._drawn = Memo(1)
         self.lift = np.zeros((len(region) + 1, len(self.times)))
@@ -77,7 +77,8 @@ class Surface:
         self, cells: Cells, unit: Ints, coefficients: list[Floats], fields: list[Field]
     ) -> Floats:
         problem = self.posterior.problem
-        lattice = Lattice.around(cells.xy, self.field.range / NODES_PER_RANGE, self.cell_size)
+        spacing = self.field.range / NODES_PER_RANGE
+        lattice = Lattice.around(cells.xy, spacing, self.cell_size, np.float32)
         at_nodes = evaluate(fields, problem.space, lattice.nodes)
         design = Design(cells, self.support, np.arange(len(self.times)))
         densities = np.empty((len(fields), len(cells), len(self.times)), np.float32)

@@ -1,13 +1,12 @@
 """A model with corrected weights."""
 
 import logging
-import math
 from collections.abc import Sequence
-from numbers import Real
-from typing import Self
+from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 from sklearn.base import clone
 
 from finegrid.core.arrays import Floats
@@ -22,11 +21,17 @@ from finegrid.models.corrections.steps import (
     RankTransposition,
     Weights,
 )
+from finegrid.models.parameters import Positive
 from finegrid.models.wrapper import Wrapper
-from finegrid.runtime.errors import InputError, NotApplicable, listing, require_choice
+from finegrid.runtime.errors import InputError, NotApplicable, listing
 
 log = logging.getLogger(__name__)
-CORRECTIONS = ("buildings", "activity", "filter")
+Correction = Literal["buildings", "activity", "filter"]
+CORRECTIONS = get_args(Correction)
+Hours = Annotated[
+    Sequence[Annotated[float, Field(ge=0, le=24)]],
+    Field(min_length=2, max_length=2, description="a first and a last hour, as [23, 2]"),
+]
 # The paper's 600 m suit its cells of 100 m, and would blur away all detail in finer ones.
 FILTER_METRES, FILTER_CELLS = 600.0, 6
 
@@ -63,13 +68,13 @@ class Corrected(Wrapper):
     def __init__(
         self,
         model: Model,
-        corrections: Sequence[str] | None = None,
+        corrections: Sequence[Correction] | None = None,
         *,
-        theta: float = 0.5,
-        gamma: float = 3.0,
-        hours: Sequence[float] | None = None,
-        filter_width: float | None = None,
-        filter_units: Sequence[str] | None = None,
+        theta: Positive = 0.5,
+        gamma: Positive = 3.0,
+        hours: Hours | None = None,
+        filter_width: Positive | None = None,
+        filter_units: Sequence[str | int] | None = None,
     ) -> None:
         self.model = model
         self.corrections = corrections
@@ -80,8 +85,10 @@ class Corrected(Wrapper):
         self.filter_units = filter_units
 
     def fit(self, region: Region) -> Self:
-        self.check_parameters()
-        self._check_units(region)
+        if self.filter_units is not None and (
+            strangers := sorted(set(map(str, self.filter_units)) - set(region.study_ids))
+        ):
+            raise InputError(f"filter_units names {listing(strangers)}, which are not unit ids.")
         obstacles = self.obstacles(region)
         for name in self.corrections or ():
             if name in obstacles and name != "filter":
@@ -103,11 +110,11 @@ class Corrected(Wrapper):
         rows = [(name, True, "") for name in self.applied_]
         rows += [(name, False, reason) for name, reason in self.skipped_.items()]
         table = pd.DataFrame(rows, columns=["correction", "applied", "reason"])
-        return self.model_.tables() | {"corrections": table}
+        return super().tables() | {"corrections": table}
 
     def summary(self) -> str:
         made = ", then ".join(self.applied_)
-        sentences = [self.model_.summary(), made and f"The weights are corrected by {made}."]
+        sentences = [super().summary(), made and f"The weights are corrected by {made}."]
         sentences += [
             f"There is no {name} correction: {why}." for name, why in self.skipped_.items()
         ]
@@ -160,28 +167,3 @@ class Corrected(Wrapper):
             log.warning("The filter is cut off %d cells from its centre.", HALO)
         chosen = None if self.filter_units is None else tuple(map(str, self.filter_units))
         return GaussianFilter(weights, width, chosen)
-
-    def check_parameters(self) -> None:
-        super().check_parameters()
-        for name in ("corrections", "hours", "filter_units"):
-            if (value := getattr(self, name)) is not None and np.ndim(value) != 1:
-                raise InputError(f"{name} must be a list, not {value!r}.")
-        for name in self.corrections or ():
-            require_choice("correction", name, CORRECTIONS)
-        for name in ("theta", "gamma", "filter_width"):
-            value = getattr(self, name)
-            if name == "filter_width" and value is None:
-                continue
-            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-                raise InputError(f"{name} must be a positive number, not {value!r}.")
-        if self.hours is not None and not (
-            len(self.hours) == 2
-            and all(isinstance(hour, Real) and 0 <= float(hour) <= 24 for hour in self.hours)
-        ):
-            raise InputError(f"hours must be a first and a last hour, as [23, 2]: {self.hours!r}.")
-
-    def _check_units(self, region: Region) -> None:
-        if self.filter_units is not None and (
-            strangers := sorted(set(map(str, self.filter_units)) - set(region.zonal.ids))
-        ):
-            raise InputError(f"filter_units names {listing(strangers)}, which are not unit ids.")

@@ -22,8 +22,8 @@ def smooth_weights(weights: Callable[[Cells], Floats], cells: Cells, width: floa
     sides = cells.grid.cell_size
     sigma = [width / 4 / side for side in sides]
     radius = [min(math.floor(width / 2 / side + 1e-6), HALO) for side in sides]
-    slot, shape = cells.block.raster_slots
-    row, column = np.divmod(slot[cells.rows], shape[1])
+    slot, shape = cells.raster_slots
+    row, column = np.divmod(slot, shape[1])
 
     tile = row // TILE * shape[1] + column // TILE
     order = np.argsort(tile, kind="stable")
@@ -39,12 +39,12 @@ def smooth_weights(weights: Callable[[Cells], Floats], cells: Cells, width: floa
         near[window] |= ndimage.maximum_filter(asked, [2 * each + 1 for each in radius])
         tiles.append((members, window, inside))
 
-    neighbours = cells.surroundings().take(np.flatnonzero(near.ravel()[slot]))
+    neighbours = cells.within(near)
     # The cells in reach are numbered from 1, so that entry 0 stands for all others.
     number, size = np.zeros(shape, np.int32), int(np.count_nonzero(near)) + 1
     number[near] = np.arange(1, size)
     amounts = np.vstack([weights(neighbours).T * neighbours.area, neighbours.area])
-    amounts = sum_by(number.ravel()[slot[neighbours.rows]], amounts.T, size)
+    amounts = sum_by(number.ravel()[neighbours.raster_slots[0]], amounts.T, size)
 
     smoothed = np.empty((len(cells), len(cells.times)))
     for members, window, inside in tiles:

@@ -151,12 +151,12 @@ class GaussianFilter:
 
     def __call__(self, cells: Cells) -> Floats:
         # A sample has no neighbours. It serves for sums, which the filter hardly moves.
-        if cells.block.is_sample or not len(cells):
+        if cells.is_sample or not len(cells):
             return self.weights(cells)
         if self.units is None:
             return smooth_weights(self.weights, cells, self.width)
         weights = np.array(self.weights(cells), float)
-        if (chosen := np.isin(cells.study_ids, self.units)[cells.block.unit[cells.rows]]).any():
+        if (chosen := np.isin(cells.study_ids, self.units)[cells.study_unit]).any():
             weights[chosen] = smooth_weights(self.weights, cells.take(chosen), self.width)
         return weights
 

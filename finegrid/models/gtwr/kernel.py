@@ -1,15 +1,16 @@
 """How much an observation counts at a place and time."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from finegrid.models.gtwr.observations import Places
-from finegrid.runtime.errors import InputError, require_choice
+from finegrid.runtime.errors import InputError
 
-SHAPES = ("gaussian", "bisquare", "exponential")
-DISTANCES = ("squared", "gwmodel")
+Shape = Literal["gaussian", "bisquare", "exponential"]
+Distance = Literal["squared", "gwmodel"]
 _OUT_OF_REACH = 1e13  # GWmodel's distance to a later observation
 
 
@@ -26,21 +27,17 @@ class Kernel:
 
     bandwidth: float
     time_scale: float = 0.0
-    shape: str = "gaussian"
+    shape: Shape = "gaussian"
     adaptive: bool = False
-    distance: str = "squared"
+    distance: Distance = "squared"
     past_only: bool = False
     floor: float = 0.0
 
     def __post_init__(self) -> None:
-        require_choice("kernel", self.shape, SHAPES)
-        require_choice("distance", self.distance, DISTANCES)
-        require_amount("time_scale", self.time_scale)
-        require_amount("bandwidth", self.bandwidth)
-        if self.bandwidth == 0 or (self.adaptive and self.bandwidth < 2):
+        if self.adaptive and self.bandwidth < 2:
             raise InputError(
-                f"bandwidth is {self.bandwidth}. Give a length above 0 or, if it is adaptive, "
-                "2 or more neighbours; or leave it out to have it chosen."
+                f"bandwidth is {self.bandwidth}. An adaptive one should be 2 or more neighbours. "
+                "Leave it out to have it chosen."
             )
 
     @property
@@ -116,8 +113,3 @@ class Kernel:
         if self.shape == "exponential":
             return np.exp(-np.minimum(scaled, 112))
         return (1 - np.minimum(scaled, 1) ** 2) ** 2
-
-
-def require_amount(name: str, value: object) -> None:
-    if not isinstance(value, int | float | np.number) or not 0 <= float(value) < np.inf:
-        raise InputError(f"{name} is {value!r}. Give a finite number that is not negative.")

@@ -6,10 +6,10 @@ import pandas as pd
 from finegrid.core.arrays import Floats
 from finegrid.core.region import Region
 from finegrid.models.base import Weighting, unit_weights
-from finegrid.models.gtwr.kernel import Kernel, require_amount
+from finegrid.models.gtwr.kernel import Distance, Kernel, Shape
 from finegrid.models.gtwr.local import LocalModel
-from finegrid.models.gtwr.search import CRITERIA, fit_gtwr
-from finegrid.runtime.errors import require_choice
+from finegrid.models.gtwr.search import Criterion, fit_gtwr
+from finegrid.models.parameters import NonNegative, Positive
 
 
 class GTWR(LocalModel):
@@ -47,15 +47,15 @@ class GTWR(LocalModel):
     def __init__(
         self,
         *,
-        bandwidth: float | None = None,
-        time_scale: float | None = None,
-        kernel: str = "gaussian",
+        bandwidth: Positive | None = None,
+        time_scale: NonNegative | None = None,
+        kernel: Shape = "gaussian",
         adaptive: bool = False,
-        distance: str = "squared",
+        distance: Distance = "squared",
         past_only: bool = False,
-        criterion: str = "units",
-        pooling: float = 5.0,
-        ridge: float = 0.01,
+        criterion: Criterion = "units",
+        pooling: NonNegative = 5.0,
+        ridge: NonNegative = 0.01,
         weighting: Weighting = "area",
         robust: bool | None = None,
         seed: int = 0,
@@ -78,17 +78,8 @@ class GTWR(LocalModel):
         return self.weighting == "equal"
 
     def check_parameters(self) -> None:
-        require_choice("criterion", self.criterion, CRITERIA)
-        require_amount("pooling", self.pooling)
-        require_amount("ridge", self.ridge)
-        bandwidth = 2 if self.bandwidth is None else self.bandwidth
-        Kernel(
-            bandwidth=bandwidth,
-            time_scale=self.time_scale or 0,
-            shape=self.kernel,
-            adaptive=self.adaptive,
-            distance=self.distance,
-        )
+        if self.bandwidth is not None:
+            Kernel(bandwidth=self.bandwidth, adaptive=self.adaptive)
 
     def fit_surfaces(self, region: Region) -> float:
         density, positions = region.density, region.times.positions
@@ -107,7 +98,7 @@ class GTWR(LocalModel):
     def surface_errors(self, xy: Floats) -> Floats:
         return self.regression_.standard_errors(xy, self.positions_, product=True)
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
         fit = self.regression_
         summary = {
             fit.kernel.bandwidth_name: fit.kernel.bandwidth,
@@ -117,4 +108,4 @@ class GTWR(LocalModel):
             "r2_in_sample": fit.r2,
             "residual_persistence": fit.persistence,
         }
-        return {"bandwidth": pd.DataFrame([summary])} | super().tables()
+        return {"bandwidth": pd.DataFrame([summary])}

@@ -4,40 +4,42 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from finegrid.models.gtwr.kernel import Kernel, require_amount
+from finegrid.models.gtwr.kernel import Distance, Kernel, Shape
 from finegrid.models.gtwr.observations import Observations, Places
 from finegrid.models.gtwr.regression import LocalRegression, corrected_aic
-from finegrid.runtime.errors import require_choice
+from finegrid.models.parameters import NonNegative, Positive, checked
 
 logger = logging.getLogger(__name__)
 
-CRITERIA = ("units", "aicc")
+Criterion = Literal["units", "aicc"]
 _SCORED_SITES, _SCORED_PANEL_ROWS, _SCORED_SCATTERED_ROWS = 1000, 6000, 2000
 _TICKS = 256  # each parameter's range is cut into this many steps, evenly in its logarithm
 
 
+@checked
 def fit_gtwr(
     xy: ArrayLike,
     times: ArrayLike | None,
     X: ArrayLike,
     y: ArrayLike,
     *,
-    bandwidth: float | None = None,
-    time_scale: float | None = None,
-    kernel: str = "gaussian",
+    bandwidth: Positive | None = None,
+    time_scale: NonNegative | None = None,
+    kernel: Shape = "gaussian",
     adaptive: bool = False,
-    distance: str = "squared",
+    distance: Distance = "squared",
     past_only: bool = False,
-    criterion: str = "units",
+    criterion: Criterion = "units",
     units: ArrayLike | None = None,
     weights: ArrayLike | None = None,
-    pooling: float = 0.0,
-    ridge: float = 0.0,
+    pooling: NonNegative = 0.0,
+    ridge: NonNegative = 0.0,
     seed: int = 0,
 ) -> LocalRegression:
     """Regress `y` on `X` and an intercept locally, from one row per observation.
@@ -54,9 +56,6 @@ def fit_gtwr(
     >>> fit.coefficients([[3, 5], [7, 5]])[:, 1].round()
     array([3., 7.])
     """
-    require_choice("criterion", criterion, CRITERIA)
-    require_amount("pooling", pooling)
-    require_amount("ridge", ridge)
     data = Observations(Places.of_rows(xy, times, units), X, y, weights)
     given = Kernel(
         bandwidth=2 if bandwidth is None else bandwidth,

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from finegrid.core.arrays import Floats, ratio, spans
 from finegrid.core.region import Region
-from finegrid.models.gtwr.kernel import Kernel
+from finegrid.models.gtwr.kernel import Kernel, Shape
 from finegrid.models.gtwr.local import LocalModel
 from finegrid.models.gtwr.observations import Observations
 from finegrid.models.gwr.fitting import (
@@ -20,6 +20,7 @@ from finegrid.models.gwr.fitting import (
     search_bandwidth,
     unit_rows,
 )
+from finegrid.models.parameters import Positive
 from finegrid.runtime.errors import InputError, NotApplicable
 
 logger = logging.getLogger(__name__)
@@ -43,8 +44,8 @@ class MGWR(LocalModel):
     def __init__(
         self,
         *,
-        bandwidths: list[float] | None = None,
-        kernel: str = "gaussian",
+        bandwidths: list[Positive] | None = None,
+        kernel: Shape = "gaussian",
         adaptive: bool = True,
         robust: bool = True,
     ) -> None:
@@ -54,8 +55,8 @@ class MGWR(LocalModel):
         self.robust = robust
 
     def check_parameters(self) -> None:
-        for bandwidth in [2] if self.bandwidths is None else self.bandwidths:
-            Kernel(bandwidth=bandwidth, shape=self.kernel, adaptive=self.adaptive)
+        for bandwidth in [] if self.bandwidths is None else self.bandwidths:
+            Kernel(bandwidth=bandwidth, adaptive=self.adaptive)
 
     def fit_surfaces(self, region: Region) -> float:
         if len(region) > MOST_MGWR_UNITS:
@@ -90,13 +91,11 @@ class MGWR(LocalModel):
         """Not available: mgwr gives them at the units only, and slowly."""
         return np.full((len(xy), len(self.step_), len(self.kept_)), np.nan)
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
         bandwidths = np.full(len(self.kept_), np.nan)
         bandwidths[self.kept_] = [kernel.bandwidth for kernel in self.kernels_]
         name = self.kernels_[0].bandwidth_name
-        return {
-            "bandwidth": pd.DataFrame({"term": self.terms(), name: bandwidths})
-        } | super().tables()
+        return {"bandwidth": pd.DataFrame({"term": self.terms(), name: bandwidths})}
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from finegrid.core.arrays import Floats
 from finegrid.core.region import Region
-from finegrid.models.gtwr.kernel import Kernel
+from finegrid.models.gtwr.kernel import Kernel, Shape
 from finegrid.models.gtwr.local import LocalModel
 from finegrid.models.gtwr.regression import LocalRegression, corrected_aic
 from finegrid.models.gwr.fitting import (
@@ -19,6 +19,7 @@ from finegrid.models.gwr.fitting import (
     search_bandwidth,
     unit_rows,
 )
+from finegrid.models.parameters import Positive
 from finegrid.runtime.errors import NotApplicable
 
 
@@ -40,8 +41,8 @@ class GWR(LocalModel):
     def __init__(
         self,
         *,
-        bandwidth: float | None = None,
-        kernel: str = "gaussian",
+        bandwidth: Positive | None = None,
+        kernel: Shape = "gaussian",
         adaptive: bool = True,
         robust: bool = True,
     ) -> None:
@@ -51,8 +52,8 @@ class GWR(LocalModel):
         self.robust = robust
 
     def check_parameters(self) -> None:
-        bandwidth = 2 if self.bandwidth is None else self.bandwidth
-        Kernel(bandwidth=bandwidth, shape=self.kernel, adaptive=self.adaptive)
+        if self.bandwidth is not None:
+            Kernel(bandwidth=self.bandwidth, adaptive=self.adaptive)
 
     def fit_surfaces(self, region: Region) -> float:
         self.kept_ = distinct_terms(region)
@@ -91,7 +92,7 @@ class GWR(LocalModel):
         found = [self.fits_[step].standard_errors(xy) for step in self.step_]
         return all_terms(found, self.kept_, np.nan)
 
-    def tables(self) -> dict[str, pd.DataFrame]:
+    def learned_tables(self) -> dict[str, pd.DataFrame]:
         left_out = ", ".join(np.array(self.terms())[~self.kept_])
         table = pd.DataFrame(self.summary_).assign(left_out=left_out)
-        return {"bandwidth": table} | super().tables()
+        return {"bandwidth": table}

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from finegrid.models.bayes import SpaceTimeRegression
-from finegrid.models.bayes.field import NODES_PER_RANGE, Lattice, evaluate, mean_field
+from finegrid.models.bayes.field import NODES_PER_RANGE, evaluate, mean_field
+from finegrid.spatial.lattice import Lattice
 from tests.models.bayes import dense
 
 
