@@ -12,8 +12,8 @@ import pandas as pd
 
 from benchmarks.harness import data_folder
 from finegrid.experiments.landuse.run import classify_land_use
-from finegrid.experiments.landuse.study import LandUseStudy
 from finegrid.parcels.classification import classify_parcels
+from finegrid.study.landuse.document import LandUseStudy
 
 SPLITS = 8
 # Words that sort Münster's building uses. The first class with one of them wins.

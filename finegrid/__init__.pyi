@@ -6,7 +6,6 @@ from .experiments.csfc.run import csfc_recipe as csfc_recipe
 from .experiments.demo import simulate as simulate
 from .experiments.electricity.run import electricity_recipe as electricity_recipe
 from .experiments.landuse.run import classify_land_use as classify_land_use
-from .experiments.landuse.study import LandUseStudy as LandUseStudy
 from .experiments.sweeps import sweep as sweep
 from .models.base import Model as Model
 from .models.contract import check_model as check_model
@@ -23,4 +22,5 @@ from .runtime.errors import NotApplicable as NotApplicable
 from .study.checking import check as check
 from .study.document import Study as Study
 from .study.document import load_study as load_study
+from .study.landuse.document import LandUseStudy as LandUseStudy
 from .study.starting import init_study as init_study

@@ -163,12 +163,12 @@ def landuse(
 ) -> None:
     """Classify the land use of parcels."""
     from finegrid.experiments.landuse.run import classify_land_use
-    from finegrid.experiments.landuse.study import load_land_use_study
     from finegrid.runs.folders import require_free
     from finegrid.runs.provenance import heading
+    from finegrid.study.landuse.document import LandUseStudy
 
     with session(workers):
-        settings = load_land_use_study(study)
+        settings = LandUseStudy.load(study)
         require_free(out, heading("landuse", settings), overwrite=overwrite)
         run = classify_land_use(settings)
         run.save(out, overwrite=overwrite)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from finegrid.covariates.site import StudyArea
 
 # What the pixels hold. A surface, such as altitude or an image, has a value everywhere.
-Content = Literal["surface", "level", "amount", "share", "light", "codes", "mask"]
+PixelContent = Literal["surface", "level", "amount", "share", "light", "codes", "mask"]
 
 # Under this share of a raster, or of the units' area, empty pixels are taken for strays.
 FEW = 0.05
@@ -47,7 +47,7 @@ class Pattern:
 
 
 def settle_absence(
-    raster: Raster, content: Content, options: RasterOptions, site: "StudyArea"
+    raster: Raster, content: PixelContent, options: RasterOptions, site: "StudyArea"
 ) -> Raster:
     """The raster, with 0 in its empty pixels if they mean that nothing is there."""
     if options.absent or 0 in options.declared or content == "surface":

@@ -81,13 +81,11 @@ class BoundCovariate(Shared):
         return layers
 
     def describe(self) -> dict[str, Any]:
-        """The kind, the inputs' `crs`, their `features` or `bands`, and the share `covered`."""
-        from finegrid.covariates.registry import KINDS
-
+        """The inputs' `crs`, their `features` or `bands`, and the share `covered`."""
         if self._account is None:
             self.read()
         assert self._account is not None
-        return {"kind": KINDS.name_of(type(self.covariate))} | self._account["facts"]
+        return self._account["facts"]
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_lock": None, "_data": []}

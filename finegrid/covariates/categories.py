@@ -1,6 +1,6 @@
 """Features sorted into categories, and the names of the layers that they give."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -28,6 +28,8 @@ def _several(value: Any) -> Any:
 # A list in which one item needs no brackets, and a repeated one counts once.
 Several = BeforeValidator(_several)
 Names = Annotated[tuple[str | int, ...], Several]
+# The members of each class.
+Merger = Mapping[str, Sequence[str | int]]
 # The rows of each category. Without categories there is one, whose name is empty.
 Groups = dict[str, Ints]
 
@@ -83,21 +85,48 @@ class Categorised(Covariate, VectorOptions):
 
     def _members(self, names: list[str], file: str, site: StudyArea) -> dict[str, list[int]]:
         """The positions in `names` that make up each chosen category."""
-        position = {fold(name): index for index, name in enumerate(names)}
+        column = str(self.category)
 
-        def found(wanted: Sequence[str | int]) -> list[int]:
-            for name in wanted:
-                if fold(name) not in position:
-                    site.warn(f"{file}: {unknown('category', name, names)}")
-            return [position[fold(name)] for name in wanted if fold(name) in position]
+        def found(classes: Merger) -> dict[str, list[int]]:
+            for member in unmatched(classes, column, names):
+                site.warn(f"{file}: {unknown('category', member, names)}")
+            return merged(classes, column, names)
 
         if isinstance(self.categories, dict):
-            members = {name: found(some) for name, some in self.categories.items()}
+            members = found(self.categories)
         else:
-            chosen = range(len(names)) if self.categories is None else found(self.categories)
+            every = self.categories is None
+            chosen = range(len(names)) if every else found({"": self.categories or ()})[""]
             members = {names[index]: [index] for index in chosen}
-        excluded = set(found(self.exclude))
+        excluded = set(found({"": self.exclude})[""]) if self.exclude else set()
         return {name: [i for i in some if i not in excluded] for name, some in members.items()}
+
+
+def merged(classes: Merger, column: str, values: Iterable[str]) -> dict[str, list[int]]:
+    """The positions of the distinct values of a column that each class takes.
+
+    A member is "column=value", "value" or "column=*", and the most exact one gets the value.
+
+    >>> merged({"food": ["Cafe", "bar"], "other": ["shop=*"]}, "shop", ["bar", "books", "cafe"])
+    {'food': [2, 0], 'other': [1]}
+    """
+    taken: dict[str, list[int]] = {fold(each): [] for some in classes.values() for each in some}
+    for position, value in enumerate(values):
+        if matches := [key for key in _spellings(column, value) if key in taken]:
+            taken[matches[0]].append(position)
+    return {
+        name: [at for each in some for at in taken[fold(each)]] for name, some in classes.items()
+    }
+
+
+def unmatched(classes: Merger, column: str, values: Iterable[str]) -> list[str | int]:
+    """The members that name none of a column's values."""
+    present = {key for value in values for key in _spellings(column, value)}
+    return [each for some in classes.values() for each in some if fold(each) not in present]
+
+
+def _spellings(column: str, value: str) -> list[str]:
+    return [fold(f"{column}={value}"), fold(value), fold(f"{column}=*")]
 
 
 def layer_name(measure: str, measures: Sequence[str], category: str) -> str:

@@ -19,7 +19,7 @@ DAY, HOUR = 1440, 60
 HOUR_OF_DAY = "hour of day"
 CALENDAR = {"day": "D", "month": "M", "year": "Y"}
 
-Hour = Annotated[float, Field(ge=0, le=24)]
+ClockTime = Annotated[float, Field(ge=0, le=24)]
 Hours = tuple[float, float]
 
 
@@ -39,7 +39,7 @@ class Timing(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    hours: tuple[Hour, Hour] | None = Field(
+    hours: tuple[ClockTime, ClockTime] | None = Field(
         None, description="First and last hour to average to one layer. It may cross midnight."
     )
     step: str | None = Field(

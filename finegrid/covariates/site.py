@@ -13,7 +13,7 @@ from finegrid.core.arrays import Bools, Floats
 from finegrid.core.grid import Grid
 from finegrid.core.projection import Bounds, reproject
 from finegrid.core.times import Times
-from finegrid.covariates.absence import Content, settle_absence
+from finegrid.covariates.absence import PixelContent, settle_absence
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster, open_raster
 from finegrid.io.vectors import Features
@@ -58,7 +58,7 @@ class StudyArea:
         return self.sides(window).prod(axis=0) / 1e6
 
     def open_raster(
-        self, source: Any, options: RasterOptions, content: Content = "surface"
+        self, source: Any, options: RasterOptions, content: PixelContent = "surface"
     ) -> Raster:
         """Open a raster that reaches the units. `content` bears on what its empty pixels mean."""
         raster = open_raster(source, options=options)

@@ -3,44 +3,14 @@
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from finegrid.io.keys import Keys, Problems, explain, plain_key
+from finegrid.io.keys import Problems, explain
 from finegrid.runtime.errors import InputError
 
-
-class Document(Keys):
-    """Settings with a `name`, which know the file that they were read from."""
-
-    _file: Path | None = None
-
-    def origin(self) -> Path | None:
-        """The study file, by which a run folder tells this study from others."""
-        return self._file
-
-    def _revised(self, fields: dict[str, Any]) -> Self:
-        """A study with these settings. Under another name it is another study."""
-        other = type(self)(**fields)
-        other._file = self._file if fields.get("name") == dict(self)["name"] else None
-        return other
-
-
 Schema = TypeVar("Schema", bound=BaseModel)
-Loaded = TypeVar("Loaded", bound=Document)
-
-
-def load_document(path: str | Path, schema: type[Loaded]) -> Loaded:
-    """Read a study file. Paths in it are relative to it, and keys may be in any letter case."""
-    path = Path(path)
-    content = read_document(path)
-    file = path.parent.resolve() / path.name
-    if "name" not in map(plain_key, content):
-        content["name"] = default_name(file)
-    document = validate(content, schema, source=str(path), folder=path.parent)
-    document._file = file
-    return document
 
 
 def default_name(file: Path) -> str:

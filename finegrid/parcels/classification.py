@@ -16,7 +16,7 @@ from finegrid.core.folds import Fold
 from finegrid.parcels.accuracy import Confusion
 from finegrid.parcels.forest import VotingForest
 from finegrid.parcels.labels import PURE
-from finegrid.parcels.protocol import Protocol
+from finegrid.parcels.protocol import ClassifierSettings
 from finegrid.parcels.roads import metric_crs
 from finegrid.runtime.errors import InputError, listing
 
@@ -40,7 +40,7 @@ class Classification:
     classes: tuple[str, ...]
     y: Ints
     split: Fold
-    protocol: Protocol
+    protocol: ClassifierSettings
     tuning: pd.DataFrame
     seed: int
 
@@ -132,9 +132,10 @@ def classify_parcels(
     """Split the labelled parcels, tune a forest on one part, and classify every parcel.
 
     The three inputs share an index. `labels` is a column of names, or a table with `label` and
-    `purity`. Attributes whose columns have no group form one. `protocol` holds keys of `Protocol`.
+    `purity`. Attributes whose columns have no group form one. `protocol` holds the keys of a study
+    file's [classifier].
     """
-    settings = Protocol(**protocol)
+    settings = ClassifierSettings(**protocol)
     if not parcels.index.equals(attributes.index) or not parcels.index.equals(labels.index):
         raise InputError("Parcels, attributes and labels must have the same index. Align them.")
     if attributes.columns.nlevels == 1:

@@ -29,7 +29,7 @@ FULL = {"mtry": range(1, 36, 2), "trees": range(500, 6001, 500), "repeats": 50, 
 REGIONS, TRIED_SPLITS = 20, 200
 
 
-class Protocol(Keys):
+class ClassifierSettings(Keys):
     """The keys of [classifier]."""
 
     test_share: float = Field(0.5, gt=0, le=0.8, description="The share of each class held out.")

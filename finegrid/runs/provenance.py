@@ -1,29 +1,13 @@
 """What a run folder records so that its numbers can be reproduced."""
 
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from finegrid.runtime.hashing import package_versions
 from finegrid.runtime.messages import Message
+from finegrid.study.base import BaseStudy
 
 
-class Recorded(Protocol):
-    """Any kind of study file."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def seed(self) -> int: ...
-
-    def origin(self) -> Path | None: ...
-
-    def resolved(self) -> dict[str, Any]: ...
-
-    def checksums(self) -> dict[str, str]: ...
-
-
-def heading(command: str, study: Recorded) -> dict[str, Any]:
+def heading(command: str, study: BaseStudy) -> dict[str, Any]:
     """The part of a manifest that is known before any input is read."""
     file = study.origin()
     return {
@@ -34,7 +18,9 @@ def heading(command: str, study: Recorded) -> dict[str, Any]:
     }
 
 
-def manifest(command: str, study: Recorded, notes: list[Message], **details: Any) -> dict[str, Any]:
+def manifest(
+    command: str, study: BaseStudy, notes: list[Message], **details: Any
+) -> dict[str, Any]:
     return {
         **heading(command, study),
         **details,

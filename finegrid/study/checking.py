@@ -1,11 +1,11 @@
 """`finegrid check`: read every input, fit nothing, and report every problem in one pass."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,19 +17,23 @@ from finegrid.core.units import Units
 from finegrid.covariates.activity import Activity
 from finegrid.covariates.base import BoundCovariate
 from finegrid.covariates.identity import fingerprints_of
+from finegrid.covariates.registry import KINDS
 from finegrid.evaluation.ablation import selections
 from finegrid.io.counts import read_units
 from finegrid.io.documents import read_document, validate
 from finegrid.io.keys import Keys, Problems, plain_key
 from finegrid.io.panels import read_panel
 from finegrid.io.vectors import read_features
+from finegrid.parcels.classification import learnable_classes
 from finegrid.runtime.errors import InputError
-from finegrid.runtime.messages import Message, recording
-from finegrid.study.document import Study, load_study
+from finegrid.runtime.messages import Message, recording, repeat
+from finegrid.study.document import Study
 from finegrid.study.inputs import Inputs
+from finegrid.study.landuse.document import LandUseStudy
 from finegrid.study.protocols import holdouts_by_split
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 # Where the study's own grid is at fault, covariates are tried on one this many cells across.
 STAND_IN_CELLS = 200
@@ -71,6 +75,11 @@ class _Findings:
         except InputError as error:
             self.problems.append(str(error))
 
+    def attempt(self, load: Callable[[], T]) -> T | None:
+        with self.noting():
+            return load()
+        return None
+
     def describe_units(self, units: Units, grid: Grid | None) -> None:
         steps = len(units.times)
         self.job["units"] = f"{len(units):,}, in {units.geometry.crs.name}"
@@ -89,85 +98,45 @@ class _Findings:
                 f"{grid.cell_size[1]:.5g} m, in {grid.crs.name}"
             )
 
-    def describe_covariates(self, bound: dict[str, BoundCovariate], region: Region) -> None:
-        self.covariates += [{"covariate": name, **each.describe()} for name, each in bound.items()]
+    def describe_covariates(self, bound: Iterable[BoundCovariate], region: Region) -> None:
+        self.covariates += [
+            {"covariate": each.name, "kind": KINDS.name_of(type(each.covariate)), **each.describe()}
+            for each in bound
+        ]
         self.layers += [
             {"layer": layer.name, "set": layer.set, "nature": layer.nature, "missing": missing}
             for layer, missing in region.zonal.missing.items()
         ]
 
 
-def check(study: str | Path | Study) -> Check:
+def check(study: str | Path | Study | LandUseStudy) -> Check:
     """Describe a study's inputs, and list all that is wrong with them."""
-    if isinstance(study, str | Path) and _is_about_land_use(Path(study)):
-        return _check_land_use(Path(study))
     found = _Findings()
     with recording() as notes:
-        try:
-            study = load_study(study)
-        except Problems as error:
-            assert not isinstance(study, Study)
-            found.problems += error.problems
-            study = _sound_parts(Path(study), found)
-            found.problems += study.model_problems()
-        if not found.problems:
-            with found.noting():
-                _describe(study, found)
-        if found.problems and not found.job:
-            _try_each_input(study, found)
-    notes = list(dict.fromkeys([*study.inputs.notes, *notes]))
+        loaded = _load(Path(study), found) if isinstance(study, str | Path) else study
+        with found.noting():
+            if isinstance(loaded, LandUseStudy):
+                _check_land_use(loaded, found)
+            elif loaded:
+                _check_counts(loaded, found)
     tables = pd.DataFrame(found.covariates), pd.DataFrame(found.layers)
     return Check(list(dict.fromkeys(found.problems)), notes, found.job, *tables)
 
 
-def _is_about_land_use(path: Path) -> bool:
-    tables = set(map(plain_key, read_document(path)))
-    return "units" not in tables and bool(tables & {"roads", "parcels"})
+def _load(path: Path, found: _Findings) -> Study | LandUseStudy | None:
+    """The study in a file, or as much of it as can be tried."""
+    content = read_document(path)
+    tables = set(map(plain_key, content))
+    land_use = "units" not in tables and bool(tables & {"roads", "parcels"})
+    with found.noting():
+        return LandUseStudy.load(path) if land_use else Study.load(path)
+    return None if land_use else _sound_parts(content, path, found)
 
 
-def _check_land_use(path: Path) -> Check:
-    from finegrid.experiments.landuse.study import load_land_use_study
-    from finegrid.parcels.classification import learnable_classes
-
-    found = _Findings()
-    with recording() as notes, found.noting():
-        study = load_land_use_study(path)
-        parcels, labels = study.labelled_parcels()
-        found.job["parcels"] = f"{len(parcels):,}, of which {labels['label'].count():,} labelled"
-        with found.noting():
-            found.job["classes"] = ", ".join(learnable_classes(labels["label"]))
-        found.job["attributes"] = str(study.attributes(parcels).shape[1])
-    return Check(found.problems, notes, found.job, pd.DataFrame(), pd.DataFrame())
-
-
-def _describe(study: Study, found: _Findings) -> None:
-    """Build the region as a run does."""
-    region = study.region()
-    units, grid, covariates = study.inputs.units, study.inputs.grid, study.inputs.covariates
-    found.job["study"] = study.name
-    found.describe_units(units, grid)
-    found.describe_covariates(covariates, region)
-    found.job["map"] = f"{study.map.model}, {region.pieces.sum() * len(region.times):,} values"
-    settings = study.compare
-    try:
-        tried = len(selections(region.sets, settings.ablation))
-        holdouts = len(next(iter(holdouts_by_split(study, region.observed()).values())))
-    except InputError as error:
-        if "compare" in study.model_fields_set:
-            raise
-        log.warning("This study can be mapped, but not yet compared. %s", error)
-        return
-    models = len(settings.models)
-    found.job["comparison"] = (
-        f"{models * tried * holdouts:,} fits (models x selections x folds = "
-        f"{models} x {tried} x {holdouts})"
-    )
-
-
-def _sound_parts(path: Path, found: _Findings) -> Study:
+def _sound_parts(content: dict[str, Any], path: Path, found: _Findings) -> Study:
     """A study without the tables that are at fault. It may lack even its units."""
     parts: dict[str, Any] = {"units": None, "grid": None, "covariates": {}}
-    for spelling, value in read_document(path).items():
+    for spelling, value in content.items():
         if (key := plain_key(spelling)) not in Study.model_fields:
             continue
         known = Study.model_fields[key]
@@ -179,62 +148,90 @@ def _sound_parts(path: Path, found: _Findings) -> Study:
                 table = validate({key: piece}, schema, source=str(path), folder=path.parent)
                 part = getattr(table, key)
                 parts[key] = parts.get(key, {}) | part if by_entry else part
-    return Study.model_construct(**parts)
+    adjust = parts.pop("adjust", None)
+    if adjust and isinstance(parts["covariates"].get(adjust.activity), Activity):
+        parts["adjust"] = adjust
+    study = Study.model_construct(**parts)
+    found.problems += study.model_problems()
+    return study
 
 
-def _try_each_input(study: Study, found: _Findings) -> None:
-    """Take the steps of loading one by one, with a stand-in for each that later ones need."""
-    inputs = Inputs(study)
-    units = _some_units(inputs, found)
-    if units is None:
+def _check_land_use(study: LandUseStudy, found: _Findings) -> None:
+    parcels, labels = study.labelled_parcels()
+    found.job["parcels"] = f"{len(parcels):,}, of which {labels['label'].count():,} labelled"
+    with found.noting():
+        found.job["classes"] = ", ".join(learnable_classes(labels["label"]))
+    found.job["attributes"] = str(study.attributes(parcels).shape[1])
+
+
+def _check_counts(study: Study, found: _Findings) -> None:
+    """Load everything as a run does. Only if that fails is each input tried alone."""
+    inputs = study.inputs
+    repeat(inputs.notes)
+    if found.problems or (region := found.attempt(study.region)) is None:
+        # A study lets go of inputs that fail, so no stand-in stays with it.
+        _try_each_input(inputs, found)
+        return
+    found.job["study"] = study.name
+    found.describe_units(inputs.units, inputs.grid)
+    found.describe_covariates(inputs.covariates.values(), region)
+    found.job["map"] = f"{study.map.model}, {region.pieces.sum() * len(region.times):,} values"
+    try:
+        tried = len(selections(region.sets, study.compare.ablation))
+        holdouts = len(next(iter(holdouts_by_split(study, region.observed()).values())))
+    except InputError as error:
+        if "compare" in study.model_fields_set:
+            raise
+        log.warning("This study can be mapped, but not yet compared. %s", error)
+        return
+    models = len(study.compare.models)
+    found.job["comparison"] = (
+        f"{models * tried * holdouts:,} fits (models x selections x folds = "
+        f"{models} x {tried} x {holdouts})"
+    )
+
+
+def _try_each_input(inputs: Inputs, found: _Findings) -> None:
+    """Take the steps of loading in turn, with a stand-in for any that fails and others need."""
+    study = inputs.study
+    census = study.units and (found.attempt(lambda: inputs.census) or _bare_units(study, found))
+    if not census:
         for covariate in study.covariates.values():
             with found.noting():
                 fingerprints_of(covariate)
         return
-    inputs.census, grid = units, None
-    if study.grid is not None:
-        with found.noting():
-            grid = inputs.grid
-    found.describe_units(units, grid)
-    if grid is None:
-        extent = Grid.covering(units.geometry, 1e6).crs
-        west, south, east, north = units.geometry.to_crs(extent).total_bounds
-        side = max(east - west, north - south) / STAND_IN_CELLS
-        inputs.grid = Grid.covering(units.geometry, side)
-    if units.observed.any():
-        with found.noting():
-            if not (
-                study.adjust and isinstance(study.covariates.get(study.adjust.activity), Activity)
-            ):
-                inputs.units = units
-            units, _, _ = inputs.units, inputs.windows, inputs.places
-    vars(inputs).setdefault("units", units)
+    inputs.census = census
+    grid = study.grid and found.attempt(lambda: inputs.grid)
+    found.describe_units(census, grid)
+    inputs.grid = grid or _coarse_grid(census)
+    counted = census.observed.any() and found.attempt(lambda: inputs.units)
+    inputs.units = counted or census
+    if counted:
+        found.attempt(lambda: inputs.windows)
+        found.attempt(lambda: inputs.places)
     for name in study.covariates:
         with found.noting():
-            bound = inputs.bind(name)
-            found.describe_covariates(
-                {name: bound}, Region.build(inputs.units, inputs.grid, [bound])
-            )
+            bound = [inputs.bind(name)]
+            found.describe_covariates(bound, Region.build(inputs.units, inputs.grid, bound))
 
 
-def _some_units(inputs: Inputs, found: _Findings) -> Units | None:
-    """The units with their counts, or else without, or else their bare shapes."""
-    settings, table, units = inputs.study.units, inputs.study.counts, None
-    if settings is None:
-        return None
-    if settings.count or table:
-        with found.noting():
-            return inputs.census
+def _bare_units(study: Study, found: _Findings) -> Units | None:
+    """The units without their counts, or else without even their ids."""
+    own, table = study.units, study.counts
     with found.noting():
-        units = read_units(settings.path, id=settings.id, parent=settings.parent, options=settings)
-    if units is not None:
-        return units
+        return read_units(own.path, id=own.id, parent=own.parent, options=own)
     if table:
         with found.noting():
-            keys = {"id": table.id or settings.id, "count": table.count, "time": table.time}
-            read_panel(table.path, options=table, **keys)  # type: ignore[arg-type]
+            key = table.id or own.id
+            read_panel(table.path, id=key, count=table.count, time=table.time, options=table)
     with suppress(InputError):
-        shapes = read_features(settings.path, options=settings, geometry="polygon")
+        shapes = read_features(own.path, options=own, geometry="polygon")
         ids = shapes.frame.index.astype(str).to_numpy(object)
         return Units(ids, shapes.geometry, np.full((len(ids), 1), np.nan), source=shapes.name)
     return None
+
+
+def _coarse_grid(units: Units) -> Grid:
+    crs = Grid.covering(units.geometry, 1e6).crs
+    west, south, east, north = units.geometry.to_crs(crs).total_bounds
+    return Grid.covering(units.geometry, max(east - west, north - south) / STAND_IN_CELLS)

@@ -1,19 +1,19 @@
 """A study: the frozen settings of a study file."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from finegrid.core.region import Region
 from finegrid.covariates.activity import Activity
 from finegrid.covariates.registry import AnyCovariate
-from finegrid.io.documents import Document, load_document
 from finegrid.models.base import Model
 from finegrid.models.daily import day_by_day
 from finegrid.models.parameters import LARGEST_SEED, require_valid
 from finegrid.models.registry import MODELS, make_model
 from finegrid.runtime.errors import InputError, unknown
+from finegrid.study.base import BaseStudy
 from finegrid.study.inputs import Inputs
 from finegrid.study.settings import (
     AdjustSettings,
@@ -27,13 +27,12 @@ from finegrid.study.settings import (
 )
 
 
-class Study(Document):
+class Study(BaseStudy):
     """The contents of a study file. In Python, any `path` may be an object in memory."""
 
     # pydantic neither copies, compares nor pickles a slot, so a copy loads its own inputs.
     __slots__ = ("_inputs",)
 
-    format: Literal[1] = Field(1, description="The version of the study-file format.")
     name: str = Field("Untitled study", description="The title of the report.")
     seed: int = Field(0, ge=0, le=LARGEST_SEED, description="The seed of folds, models and draws.")
     units: UnitSettings
@@ -107,29 +106,22 @@ class Study(Document):
 
     def region(self) -> Region:
         """Read every input and lay it on the grid. This is done once per study."""
-        return self.inputs.region
+        try:
+            return self.inputs.region
+        except InputError:
+            # Whoever mends a file and tries again must get its new contents.
+            object.__delattr__(self, "_inputs")
+            raise
 
     def checksums(self) -> dict[str, str]:
         """A hash of the contents of every input."""
         return self.inputs.checksums
-
-    def resolved(self) -> dict[str, Any]:
-        """Every setting, defaults included, as plain JSON values."""
-        return self.model_dump(mode="json")
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with other settings. A dict changes only the keys that it names."""
-        fields = {name: getattr(self, name) for name in self.model_fields_set}
-        for name, change in changes.items():
-            partial = isinstance(change, dict) and name in fields and fields[name] is not None
-            fields[name] = dict(fields[name]) | change if partial else change
-        return self._revised(fields)
 
 
 def _plain(name: str) -> str:
     return name.strip().lower()
 
 
-def load_study(study: "str | Path | Study") -> Study:
+def load_study(study: str | Path | Study) -> Study:
     """Read a study file. A study passes through as it is."""
-    return study if isinstance(study, Study) else load_document(study, Study)
+    return Study.load(study)

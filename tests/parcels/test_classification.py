@@ -12,7 +12,7 @@ from finegrid.core.parallel import computing
 from finegrid.parcels.accuracy import Confusion
 from finegrid.parcels.classification import classify_parcels
 from finegrid.parcels.explanation import attribute_importance, dependence_curves, group_accuracy
-from finegrid.parcels.protocol import Protocol
+from finegrid.parcels.protocol import ClassifierSettings
 from finegrid.runtime.errors import InputError
 
 QUICK = {"mtry": [1, 3], "trees": [30, 60], "folds": 3, "repeats": 1, "runs": 2}
@@ -108,7 +108,7 @@ def test_pure_and_mixed_parcels_are_scored_apart():
 @given(st.integers(0, 10**6))
 def test_the_split_and_the_folds_are_stratified(seed):
     y = np.random.default_rng(seed).choice(3, len(XY), p=[0.7, 0.2, 0.1])
-    split = Protocol().split(y, XY, seed)
+    split = ClassifierSettings().split(y, XY, seed)
     assert np.bincount(y[split.test]).tolist() == np.ceil(np.bincount(y) / 2).tolist()
     per_fold = [np.bincount(y[fold.test], minlength=3) for fold in stratified_folds(y, seed=seed)]
     assert np.ptp(per_fold, axis=0).max() <= 1
@@ -123,7 +123,7 @@ def test_a_spatial_split_holds_out_whole_regions(result):
 
 
 def test_the_full_grid_is_the_papers_and_yields_to_other_keys():
-    full = Protocol(full=True, repeats=5)
+    full = ClassifierSettings(full=True, repeats=5)
     assert (len(full.mtry), len(full.trees), full.repeats, full.runs) == (18, 12, 5, 50)
     assert (full.mtry[-1], full.trees[-1]) == (35, 6000)
 

@@ -180,3 +180,10 @@ def test_a_command_without_a_study_file_names_its_option(tmp_path, monkeypatch, 
     status, output = run(monkeypatch, capsys, "init", "admin.gpkg")
     assert status == 2
     assert "Set --layer to one of them" in output
+
+
+def test_checking_leaves_no_stand_in_with_the_study():
+    study = study_of(town()[0], grid={"resolution": 0.001})
+    assert check(study).problems
+    with pytest.raises(InputError, match="the limit is"):
+        study.region()

@@ -249,6 +249,15 @@ def test_a_changed_copy_never_keeps_the_old_region():
         assert copy.region().grid.shape == (2, 8)
 
 
+def test_a_study_that_failed_reads_the_mended_file(tmp_path):
+    UNITS.set_geometry(UNITS.scale(1e4, 1e4, origin=(0, 0))).to_file(tmp_path / "units.gpkg")
+    study = study_of(tmp_path / "units.gpkg")
+    with pytest.raises(InputError):
+        study.region()
+    UNITS.to_file(tmp_path / "units.gpkg")
+    assert study.region().grid.shape == (1, 4)
+
+
 def test_checksums_are_those_of_the_files_that_were_read(clean, tmp_path):
     shutil.copytree(clean.parent, tmp_path / "copy")
     study = load_study(tmp_path / "copy" / "study.toml")

@@ -109,7 +109,7 @@ def build_city(
     midpoints = roads.centroid.to_numpy()
     roads = roads[shapely.dwithin(limit, midpoints, 1)].reset_index(drop=True)
 
-    count = extent.buildings / (1 - layout.survey.missing_buildings)
+    count = extent.buildings / (1 - layout.flaws.missing_buildings)
     buildings = put_up_buildings(rng, land, lattice, boxes, blocks, layout.habits, count)
     buildings = move_in(rng, land, buildings, layout.habits)
     for column in ("population", *AGE_GROUPS):

@@ -107,7 +107,7 @@ def _towns(rng: np.random.Generator, steps: Floats, plan: CityPlan) -> Floats:
 def make_tile(country: Country, window: Window) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """The recorded layers of a tile, and its residents."""
     rng = random_stream(country.seed, f"tile {window.row_off} {window.col_off}")
-    habits, survey = country.plan.habits, country.plan.survey
+    habits, flaws = country.plan.habits, country.plan.flaws
     rows = (np.arange(-_HALO, window.height + _HALO) + window.row_off + 0.5) * CELL
     columns = (np.arange(-_HALO, window.width + _HALO) + window.col_off + 0.5) * CELL
     inner = (slice(_HALO, -_HALO),) * 2
@@ -140,9 +140,9 @@ def make_tile(country: Country, window: Window) -> tuple[dict[str, np.ndarray], 
     households = rng.binomial(dwellings.astype(np.int64), 1 - vacancy)
     residents = households + rng.poisson(households * (habits.household_size - 1))
 
-    mapped = expit(-logit(survey.missing_buildings) + field["mapping"][plot])
+    mapped = expit(-logit(flaws.missing_buildings) + field["mapping"][plot])
     seen = footprint * rng.binomial(count, mapped) / count
-    effort = np.exp(survey.poi_bias_sd * field["mapping"][plot])
+    effort = np.exp(flaws.poi_bias_sd * field["mapping"][plot])
     pois = rng.poisson(effort * (footprint * floors - 0.9 * living_area) / 1500)
 
     def on_plots(values: np.ndarray) -> Floats:
@@ -150,7 +150,7 @@ def make_tile(country: Country, window: Window) -> tuple[dict[str, np.ndarray], 
         layer[plot] = values
         return layer
 
-    sealed = (2.5 * footprint / CELL**2 + rng.normal(0, survey.wrong_cover, len(count))).clip(0, 1)
+    sealed = (2.5 * footprint / CELL**2 + rng.normal(0, flaws.wrong_cover, len(count))).clip(0, 1)
     built = on_plots(sealed) * (1 - water)
     wild = np.clip(0.2 + 0.8 * field["woods"] + 4 * slope, 0, 1)
     lanes = np.abs(field["woods"]) < 0.04
@@ -163,7 +163,7 @@ def make_tile(country: Country, window: Window) -> tuple[dict[str, np.ndarray], 
         "roads": (on_plots(rng.gamma(4, 15 + 40 * density)) + 90 * lanes * (1 - water)).round(),
         "footprint": on_plots(seen).round(),
         "floor_area": on_plots(
-            seen * floors * rng.lognormal(0, survey.floors_sd, len(count))
+            seen * floors * rng.lognormal(0, flaws.floors_sd, len(count))
         ).round(),
         "pois": on_plots(pois),
         "lights": np.minimum(90 * glow * np.exp(0.2 * field["work"]), 63).round(1),

@@ -30,7 +30,7 @@ class Habits:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Flaws:
     """How far the recorded data falls short of the city."""
 
     missing_buildings: float  # share
@@ -53,7 +53,7 @@ class CityPlan:
     shore_pull: float  # how closely building follows the water, relative to the centres
     sprawl: float  # multiplies the town's area
     habits: Habits
-    survey: Survey
+    flaws: Flaws
 
 
 CITY_SIZES = {
@@ -71,7 +71,7 @@ _PLANS = (
         shore_pull=0.15,
         sprawl=1.0,
         habits=Habits(6, 90, 2.5, 0.07, 0.25),
-        survey=Survey(0.04, 0.15, 0.15, 0.4, 0.06, 0.3, 70),
+        flaws=Flaws(0.04, 0.15, 0.15, 0.4, 0.06, 0.3, 70),
     ),
     CityPlan(
         name="polycentric",
@@ -87,7 +87,7 @@ _PLANS = (
         shore_pull=0.0,
         sprawl=1.0,
         habits=Habits(10, 80, 2.8, 0.15, 0.45),
-        survey=Survey(0.12, 0.35, 0.3, 0.7, 0.12, 0.45, 110),
+        flaws=Flaws(0.12, 0.35, 0.3, 0.7, 0.12, 0.45, 110),
     ),
     CityPlan(
         name="coastal",
@@ -97,7 +97,7 @@ _PLANS = (
         shore_pull=1.5,
         sprawl=1.3,
         habits=Habits(4, 110, 2.3, 0.25, 0.35),
-        survey=Survey(0.3, 0.7, 0.5, 1.0, 0.2, 0.6, 180),
+        flaws=Flaws(0.3, 0.7, 0.5, 1.0, 0.2, 0.6, 180),
     ),
 )
 PLANS = {plan.name: plan for plan in _PLANS}

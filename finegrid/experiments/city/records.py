@@ -35,16 +35,16 @@ _PHONE_NOISE_SHAPE = 12
 
 def recorded_buildings(city: City) -> gpd.GeoDataFrame:
     """Footprints with `use` and `floors`. Gaps cluster, and small buildings go missing first."""
-    rng, survey, buildings = city.random("buildings"), city.plan.survey, city.buildings
+    rng, flaws, buildings = city.random("buildings"), city.plan.flaws, city.buildings
     count = len(buildings)
     cell = city.frame.cell_of(*centres(buildings.geometry.to_numpy()).T)
     visibility = city.frame.noise(rng, 1000).take(cell) + np.log(buildings.area.to_numpy())
     visibility += rng.gumbel(0, 1.2, count)
-    seen = visibility >= np.quantile(visibility, survey.missing_buildings)
+    seen = visibility >= np.quantile(visibility, flaws.missing_buildings)
 
     guess = np.where(rng.random(count) < 0.75, "unknown", rng.choice(BUILDING_USES, count))
-    use = np.where(rng.random(count) < survey.wrong_use, guess, buildings["use"].astype(str))
-    floors = np.rint(buildings["floors"] * rng.lognormal(0, survey.floors_sd, count)).clip(lower=1)
+    use = np.where(rng.random(count) < flaws.wrong_use, guess, buildings["use"].astype(str))
+    floors = np.rint(buildings["floors"] * rng.lognormal(0, flaws.floors_sd, count)).clip(lower=1)
     record = buildings[["geometry"]].assign(use=use, floors=floors.astype(int))
     return record[seen].reset_index(drop=True)
 
@@ -53,7 +53,7 @@ def recorded_pois(city: City) -> pd.DataFrame:
     """`x`, `y` and `category`. The centre and some neighbourhoods are mapped more fully."""
     rng, places = city.random("pois"), city.people.places
     points = places[["x", "y"]].to_numpy()
-    effort = np.exp(city.plan.survey.poi_bias_sd * city.frame.noise(rng, 1500, octaves=2))
+    effort = np.exp(city.plan.flaws.poi_bias_sd * city.frame.noise(rng, 1500, octaves=2))
     effort = (effort * (0.4 + city.land.intensity)).take(city.frame.cell_of(*points.T))
     tables = []
     for category, (share, sources) in POI_CATEGORIES.items():
@@ -91,7 +91,7 @@ def recorded_cover(city: City) -> tuple[np.ndarray, Grid]:
     rng, pixel = city.random("cover errors"), city.size.cover_pixel
     cover, grid = true_cover(city, pixel)
     confusion = city.frame.noise(rng, 250)
-    wrong = confusion > np.quantile(confusion, 1 - city.plan.survey.wrong_cover)
+    wrong = confusion > np.quantile(confusion, 1 - city.plan.flaws.wrong_cover)
     classes = [COVER_CODES[name] for name in ("built", "bare", "grassland", "cropland", "woodland")]
     mistaken = np.array(classes, np.uint8)[
         np.digitize(city.frame.noise(rng, 400), [-1.6, -1, 0, 1])
@@ -110,15 +110,15 @@ def phone_activity(city: City, hours: Iterable[int]) -> Iterator[np.ndarray]:
     The network's share of people varies by neighbourhood, differently by day and by night. People
     use phones more when out, and little at night. Positions are blurred, and counts overdispersed.
     """
-    rng, survey, people = city.random("phones"), city.plan.survey, city.people
-    market = survey.phone_bias_sd * city.frame.noise(rng, 2000, octaves=3)
+    rng, flaws, people = city.random("phones"), city.plan.flaws, city.people
+    market = flaws.phone_bias_sd * city.frame.noise(rng, 2000, octaves=3)
     market += 0.4 * (city.land.intensity - 1)
-    daytime = 0.4 * survey.phone_bias_sd * city.frame.noise(rng, 2500)
+    daytime = 0.4 * flaws.phone_bias_sd * city.frame.noise(rng, 2500)
     for hour in hours:
         users = city.per_cell(people.at_home(hour) + _PHONE_USE_AWAY * people.visitors(hour))
         bias = np.exp(market + daytime * np.cos(2 * np.pi * (hour - 14) / 24))
         rate = np.interp(hour % 24, *_PHONE_USE) * users * bias
-        rate = gaussian_filter(rate, survey.phone_blur / CELL)
+        rate = gaussian_filter(rate, flaws.phone_blur / CELL)
         counts, active = np.zeros(rate.shape, np.uint16), rate > 0
         success = _PHONE_NOISE_SHAPE / (_PHONE_NOISE_SHAPE + rate[active])
         drawn = city.random(f"phones {hour}").negative_binomial(_PHONE_NOISE_SHAPE, success)

@@ -8,7 +8,6 @@ import geopandas as gpd
 import pandas as pd
 
 from finegrid.evaluation.ablation import selections
-from finegrid.experiments.landuse.study import LandUseStudy, load_land_use_study
 from finegrid.io.writers import write_geopackage
 from finegrid.parcels.attributes import GROUPS
 from finegrid.parcels.classification import Classification, classify_parcels
@@ -16,6 +15,7 @@ from finegrid.parcels.explanation import attribute_importance, dependence_curves
 from finegrid.runs.base import Run
 from finegrid.runs.provenance import manifest
 from finegrid.runtime.messages import recording
+from finegrid.study.landuse.document import LandUseStudy
 
 if TYPE_CHECKING:
     from finegrid.report.page import Page
@@ -51,7 +51,7 @@ class LandUseRun(Run):
 
 def classify_land_use(study: str | Path | LandUseStudy) -> LandUseRun:
     """Draw and describe a study's parcels, classify them, and measure what each attribute adds."""
-    study = load_land_use_study(study)
+    study = LandUseStudy.load(study)
     with recording() as notes:
         parcels, labels = study.labelled_parcels()
         attributes = study.attributes(parcels)

@@ -14,11 +14,11 @@ from benchmarks import landuse_cases
 from finegrid.cli import main
 from finegrid.experiments.city import build_city
 from finegrid.experiments.demo import demo
-from finegrid.experiments.landuse.settings import Classed, PostSettings, RoadSettings
 from finegrid.experiments.landuse.simulated import write_land_use_study
-from finegrid.experiments.landuse.study import LandUseStudy, load_land_use_study
 from finegrid.parcels.classification import classify_parcels
 from finegrid.runtime.errors import InputError
+from finegrid.study.landuse.document import LandUseStudy
+from finegrid.study.landuse.settings import Classed, PostSettings, RoadSettings
 from tests.builders import box
 from tests.covariates.inputs import frame, lines, points
 
@@ -180,7 +180,7 @@ def test_the_example_study_classifies_the_simulated_city(tmp_path, monkeypatch):
     study = Path(
         shutil.copy(Path(__file__).parents[3] / "examples/landuse.toml", tmp_path / "examples")
     )
-    assert load_land_use_study(study).checksums() == load_land_use_study(generated).checksums()
+    assert LandUseStudy.load(study).checksums() == LandUseStudy.load(generated).checksums()
     tables = study.read_text().split("[classifier]")[0]
     study.write_text(tables + "[classifier]\n" + "\n".join(f"{k} = {v}" for k, v in QUICK.items()))
     out = tmp_path / "run"

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 from finegrid.core.arrays import Floats, Labels
 from finegrid.core.limits import require_within_limit
 from finegrid.core.units import Units
-from finegrid.covariates.categories import Names, Several
+from finegrid.covariates.categories import Merger, Names, Several, merged, unmatched
 from finegrid.covariates.landcover import Codes
 from finegrid.covariates.raster import single_band
 from finegrid.covariates.texture import Image
@@ -95,11 +95,16 @@ class RoadSettings(VectorFile):
                 *(roads.name, self.widths[-1]),
             )
             return np.full(len(roads), self.widths[-1])
-        kinds = pd.Series(roads.text(self.category or "highway"), dtype=object)
-        pairs = zip(self.levels, self.widths, strict=True)
-        widths = _looked_up(kinds, {fold(kind): width for some, width in pairs for kind in some})
-        others = listing(kinds[widths.isna()].fillna("").value_counts().index)
-        if widths.isna().all():
+        column = self.category or "highway"
+        kinds = pd.Series(roads.text(column), dtype=object)
+        codes, types = pd.factorize(kinds)
+        width_of = np.full(len(types) + 1, np.nan)  # The last is for blanks.
+        levels = {str(number): level for number, level in enumerate(self.levels)}
+        for some, width in zip(merged(levels, column, types).values(), self.widths, strict=True):
+            width_of[some] = width
+        widths = width_of[codes]
+        others = listing(kinds[np.isnan(widths)].fillna("").value_counts().index)
+        if np.isnan(widths).all():
             raise InputError(
                 f"{roads.name}: no road has a type that is in `levels`. Sort its types into "
                 f'levels, as in levels = [["A"], ["B"], ["C", "D"]]. It has {others}.'
@@ -108,7 +113,7 @@ class RoadSettings(VectorFile):
             log.info(
                 "%s: roads of the types %s are in no level, and cut no parcel.", roads.name, others
             )
-        return widths.to_numpy(float)
+        return widths
 
 
 class ParcelSettings(VectorFile):
@@ -240,38 +245,32 @@ class ExtraSettings(Keys):
     )
 
 
-def classes_of(features: Features, columns: list[str], classes: dict[str, Names] | None) -> Labels:
-    """Each feature's class or None. A member is "value", "column=value" or "column=*"."""
-    members = {fold(each): name for name, some in (classes or {}).items() for each in some}
-    if len(members) < sum(len(set(map(fold, some))) for some in (classes or {}).values()):
+def classes_of(features: Features, columns: list[str], classes: Merger | None) -> Labels:
+    """Each feature's class or None, by the first column that gives it one."""
+    members = [member for some in (classes or {}).values() for member in set(map(fold, some))]
+    if len(set(members)) < len(members):
         raise InputError(f"{features.name}: `classes` puts a category in two classes. Keep one.")
-    found = pd.Series(None, range(len(features)), object)
-    seen: set[str] = set()
+    found: Labels = np.full(len(features), None)
+    commonest: dict[str, str] = {}
+    unused = classes or {}
     for column in columns:
-        values = pd.Series(features.text(column), dtype=object)
-        if classes is None:
-            # Of several spellings, the commonest stands.
-            members = {fold(value): value for value in values.value_counts().index[::-1]} | members
-        distinct = values.dropna().unique()
-        spelled = {v: [fold(f"{column}={v}"), fold(v), fold(f"{column}=*")] for v in distinct}
-        seen.update(*spelled.values())
-        named = {v: next(filter(None, map(members.get, keys)), None) for v, keys in spelled.items()}
-        found = found.where(found.notna(), values.map(named))
-    if found.isna().all():
+        text = pd.Series(features.text(column), dtype=object)
+        codes, values = pd.factorize(text)
+        # Without `classes` each category is one, in the commonest of its spellings.
+        commonest = {fold(value): value for value in text.value_counts().index[::-1]} | commonest
+        merger = classes or {name: [name] for name in commonest.values()}
+        class_of = np.full(len(values) + 1, None)  # The last is for blanks.
+        for name, positions in merged(merger, column, values).items():
+            class_of[positions] = name
+        found = np.where(pd.isna(found), class_of[codes], found)
+        unused = {"": unmatched(unused, column, values)}
+    if (left := pd.isna(found)).all():
         raise InputError(
             f"{features.name}: no feature is in a class. Check `classes` against the values of "
-            f"{columns[-1]!r}: {listing(distinct, limit=20) or 'there are none'}."
+            f"{columns[-1]!r}: {listing(values, limit=20) or 'there are none'}."
         )
-    if unused := [
-        each for some in (classes or {}).values() for each in some if fold(each) not in seen
-    ]:
-        log.warning("%s has no %s, which `classes` names.", features.name, listing(unused))
-    if found.isna().any():
-        log.info(
-            "%s: %d of %d features are in no class.", features.name, found.isna().sum(), len(found)
-        )
-    return found.to_numpy(object, na_value=None)
-
-
-def _looked_up(values: pd.Series, table: dict[str, float]) -> pd.Series:
-    return values.map({value: table.get(fold(value), np.nan) for value in values.dropna().unique()})
+    if unused[""]:
+        log.warning("%s has no %s, which `classes` names.", features.name, listing(unused[""]))
+    if left.any():
+        log.info("%s: %d of %d features are in no class.", features.name, left.sum(), len(found))
+    return found

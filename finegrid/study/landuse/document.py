@@ -1,15 +1,23 @@
 """A land-use study: where its parcels, labels and attributes come from."""
 
 import logging
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from finegrid.experiments.landuse.settings import (
+from finegrid.io.fingerprint import fingerprint
+from finegrid.io.names import fold
+from finegrid.parcels.attributes import parcel_attributes
+from finegrid.parcels.cover import ClassifiedCover
+from finegrid.parcels.extras import with_extras
+from finegrid.parcels.labels import majority_labels
+from finegrid.parcels.protocol import ClassifierSettings
+from finegrid.runtime.errors import InputError
+from finegrid.study.base import BaseStudy
+from finegrid.study.landuse.settings import (
     Classed,
     CoverSettings,
     ExtraSettings,
@@ -21,23 +29,13 @@ from finegrid.experiments.landuse.settings import (
     RoadSettings,
     VectorFile,
 )
-from finegrid.io.documents import Document, load_document
-from finegrid.io.fingerprint import fingerprint
-from finegrid.io.names import fold
-from finegrid.parcels.attributes import parcel_attributes
-from finegrid.parcels.cover import ClassifiedCover
-from finegrid.parcels.extras import with_extras
-from finegrid.parcels.labels import majority_labels
-from finegrid.parcels.protocol import Protocol
-from finegrid.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-class LandUseStudy(Document):
+class LandUseStudy(BaseStudy):
     """The contents of a land-use study file. In Python, any `path` may be an object in memory."""
 
-    format: Literal[1] = Field(1, description="The version of the study-file format.")
     name: str = Field("Untitled land-use study", description="The title of the report.")
     seed: int = Field(0, ge=0, description="The seed of the split, the folds and the forests.")
     roads: RoadSettings | None = None
@@ -50,7 +48,7 @@ class LandUseStudy(Document):
     pois: PoiSettings | None = None
     posts: PostSettings | None = None
     extras: ExtraSettings = ExtraSettings.model_validate({})
-    classifier: Protocol = Protocol.model_validate({})
+    classifier: ClassifierSettings = ClassifierSettings.model_validate({})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -116,10 +114,6 @@ class LandUseStudy(Document):
         """A hash of the contents of every input."""
         return {name: fingerprint(table.path) for name, table in self if hasattr(table, "path")}
 
-    def resolved(self) -> dict[str, Any]:
-        """Every setting, defaults included, as plain JSON values."""
-        return self.model_dump(mode="json")
-
     def _shares_source_with_labels(self, table: VectorFile) -> bool:
         labels = self.labels or self.parcels
         assert labels
@@ -133,8 +127,3 @@ class LandUseStudy(Document):
             return regions.geometry[pd.notna(classes)]
         assert self.parcels
         return self.parcels.read()[0]
-
-
-def load_land_use_study(study: str | Path | LandUseStudy) -> LandUseStudy:
-    """Read a land-use study file. A study passes through as it is."""
-    return study if isinstance(study, LandUseStudy) else load_document(study, LandUseStudy)

@@ -1,0 +1,1 @@
+"""The second kind of study file, which classifies parcels."""
