@@ -22,9 +22,10 @@ from finegrid.io.options import RasterOptions, TableOptions, VectorOptions
 from finegrid.runs.comparing import CompareRun
 from finegrid.runs.mapping import MapRun
 from finegrid.runtime.registry import Registry
+from finegrid.study.inputs import Inputs
 
 READING = {VectorOptions: "Vector files", TableOptions: "Tables", RasterOptions: "Rasters"}
-RETURNED = (MapRun, CompareRun, CountMap, Region, Cells, StudyArea)
+RETURNED = (MapRun, CompareRun, CountMap, Inputs, Region, Cells, StudyArea)
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:

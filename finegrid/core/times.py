@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from finegrid.core.arrays import Bools, Floats
+from finegrid.core.arrays import Bools, Floats, Ints
 from finegrid.core.limits import require_within_limit
 from finegrid.runtime.errors import InputError, listing
 
@@ -96,6 +96,13 @@ class Times:
         if self.kind == "date" and not self.index.is_normalized:
             return np.asarray(self.index.hour + self.index.minute / 60, float)
         return None
+
+    @property
+    def years(self) -> Ints | None:
+        """The year of each step, if the steps have one."""
+        if self.kind not in ("year", "date"):
+            return None
+        return np.asarray(self.index.year if self.kind == "date" else self.index, int)
 
     @property
     def unless_hours(self) -> str:

@@ -158,11 +158,9 @@ class NightLights(Covariate, RasterOptions):
 
     def _spans(self, site: StudyArea) -> tuple[list[Sequence[int]], Ints | None]:
         """The years of each composite, where none stands for all."""
-        if self.years or site.times.kind not in ("year", "date"):
+        if self.years or site.times.years is None:
             return [self.years], None
-        labels = site.times.index
-        of_steps = labels.year if site.times.kind == "date" else labels
-        years, step = np.unique(np.asarray(of_steps, int), return_inverse=True)
+        years, step = np.unique(site.times.years, return_inverse=True)
         return [[year] for year in years.tolist()], step if len(years) > 1 else None
 
     def _bands(

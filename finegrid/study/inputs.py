@@ -66,6 +66,7 @@ class Inputs:
 
     @step
     def grid(self) -> Grid:
+        """The cells of the map."""
         units, settings = self.census, self.study.grid
         like = None if settings.like is None else self._hashed("grid", settings.like)
         try:
@@ -113,6 +114,7 @@ class Inputs:
 
     @step
     def region(self) -> Region:
+        """Every input, laid on the grid."""
         # What only the report needs is loaded too, or it would be refused only after the fits.
         units, grid, _, _ = self.units, self.grid, self.windows, self.places
         region = Region.build(units, grid, list(self.covariates.values()))
@@ -125,6 +127,7 @@ class Inputs:
         return region
 
     def bind(self, name: str) -> BoundCovariate:
+        """One covariate on the grid, whatever is wrong with the others."""
         return self.study.covariates[name].bind(name, self.units, self.grid, self.units.times)
 
     @cached_property

@@ -15,13 +15,12 @@ log = logging.getLogger(__name__)
 def apply_rates(units: Units, rates: Mapping[int, float]) -> Units:
     """Multiply each year's counts by its rate. One count per unit serves for all of the years."""
     times = Times.from_labels(rates) if units.times.kind == "static" else units.times
-    if times.kind not in ("year", "date"):
+    if (years := times.years) is None:
         raise InputError(
             f"[rates] needs years, but the time steps are {listing(times.names)}. Write rates "
             "as in 2013 = 515.0, and give counts for those years or one count per unit."
         )
-    years = times.index.year if times.kind == "date" else times.index
-    if absent := sorted(set(years) - set(rates)):
+    if absent := sorted(set(years.tolist()) - set(rates)):
         raise InputError(
             f"[rates] has nothing for {listing(absent)}. Add those years, or leave them out of "
             "the counts."

@@ -152,6 +152,6 @@ def test_windows_are_slices_of_the_whole(kind, grid, entries):
             expected = values[..., top:bottom, left:right]
             np.testing.assert_allclose(part[layer], expected, rtol=1e-5, atol=1e-8)
     described = bound.describe()
-    assert (described["kind"], described["crs"]) == (kind, "EPSG:32632")
+    assert (KINDS.name_of(type(bound.covariate)), described["crs"]) == (kind, "EPSG:32632")
     assert 0 < described["covered"] <= 1
     assert list(bound.fingerprints) == ["path"]

@@ -74,6 +74,7 @@ def test_every_problem_is_found_in_one_pass(tmp_path, monkeypatch, capsys):
         assert part in problem
     sound = found.covariates.set_index("covariate")
     assert sound["crs"].to_dict() == {"shops": "EPSG:32632", "half": "EPSG:32632"}
+    assert sound["kind"].to_dict() == {"shops": "pois", "half": "terrain"}
     assert sound.loc["half", "covered"] == 0.5
     assert found.layers.set_index("layer").loc["half.altitude", "missing"] == pytest.approx(0.5)
     status, output = run(monkeypatch, capsys, "check", study)

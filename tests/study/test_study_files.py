@@ -250,12 +250,14 @@ def test_a_changed_copy_never_keeps_the_old_region():
 
 
 def test_a_study_that_failed_reads_the_mended_file(tmp_path):
-    UNITS.set_geometry(UNITS.scale(1e4, 1e4, origin=(0, 0))).to_file(tmp_path / "units.gpkg")
-    study = study_of(tmp_path / "units.gpkg")
-    with pytest.raises(InputError):
+    units, zones = tmp_path / "units.gpkg", tmp_path / "zones.gpkg"
+    UNITS.to_file(units)
+    study = study_of(units, covariates={"zones": {"kind": "polygons", "path": zones}})
+    with pytest.raises(InputError, match="does not exist"):
         study.region()
-    UNITS.to_file(tmp_path / "units.gpkg")
-    assert study.region().grid.shape == (1, 4)
+    UNITS.to_file(zones)
+    UNITS.assign(people=7).to_file(units)
+    assert (study.region().counts == 7).all()
 
 
 def test_checksums_are_those_of_the_files_that_were_read(clean, tmp_path):

@@ -192,7 +192,7 @@ class Imagery(Covariate, RasterOptions):
         """The image, the cell, the tile and the proxy's value of each example."""
         rng, parts = np.random.default_rng(self.seed), []
         proxy, side = self._proxy(site), max(tiler.side for tiler in tilers.values())
-        steps = _years(site)
+        steps = site.times.years
         for index, (year, tiler) in enumerate(tilers.items()):
             values = proxy.mean(axis=0)
             if year is not None and steps is not None and len(proxy) > 1:
@@ -229,18 +229,11 @@ class Imagery(Covariate, RasterOptions):
         return values.reshape(-1, site.grid.size)
 
 
-def _years(site: StudyArea) -> Floats | None:
-    labels = site.times.index
-    if site.times.kind not in ("year", "date"):
-        return None
-    return np.asarray(labels.year if site.times.kind == "date" else labels, float)
-
-
 def _nearest_images(site: StudyArea, years: list[Any]) -> Ints:
     """The position of each time step's image. Of two that are as near, the earlier is taken."""
     if len(years) == 1:
         return np.zeros(len(site.times), int)
-    if (steps := _years(site)) is None:
+    if (steps := site.times.years) is None:
         raise InputError(
             f"Covariate {site.name!r} has images of {listing(years)}, but the counts have no "
             "years. Give one image as `path`."
