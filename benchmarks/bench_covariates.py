@@ -17,7 +17,7 @@ from finegrid.core.units import Units
 from finegrid.covariates.registry import KINDS
 from finegrid.covariates.shapes import Areas
 from finegrid.spatial.density import gaussian_density
-from finegrid.spatial.lines import line_lengths
+from finegrid.spatial.lines import Segments
 
 CRS, SIDE, CORNER = "EPSG:32650", 126_500, np.array([440_000, 4_380_000])
 UNITS = Units.create(["city"], gpd.GeoSeries([shapely.box(*CORNER, *(CORNER + SIDE))], crs=CRS))
@@ -78,8 +78,8 @@ def road_lengths() -> Row:
     steps = np.random.default_rng(1).normal(0, 60, (200_000, 6, 2))
     roads = shapely.linestrings(_places(200_000)[:, None] + steps.cumsum(axis=1))
     some = roads[::20]
-    first, check = timed(lambda: line_lengths(some, GRID).ravel())
-    seconds, _ = timed(lambda: line_lengths(roads, GRID))
+    first, check = timed(lambda: Segments.from_lines(some, GRID).per_cell().ravel())
+    seconds, _ = timed(lambda: Segments.from_lines(roads, GRID).per_cell())
     used = np.flatnonzero(check)
     cells = shapely.box(*(GRID.xy(used) - 50).T, *(GRID.xy(used) + 50).T)
 

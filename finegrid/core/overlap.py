@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import shapely
@@ -28,26 +28,8 @@ class Overlap:
     cell: Ints
     area: Floats
 
-    @classmethod
-    def from_polygons(cls, polygons: Any, grid: Grid) -> Self:
-        """Intersect polygons, given in the grid's CRS, with its cells."""
-        shares = cell_shares(polygons, grid)
-        area = shares.data * grid.cell_areas()[shares.indices // grid.shape[1], 0]
-        return cls(grid, shares.indptr, shares.indices, area)
-
     def __len__(self) -> int:
         return len(self.cell)
-
-    @property
-    def polygon(self) -> Ints:
-        """The polygon of each piece."""
-        return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
-
-    @property
-    def matrix(self) -> sparse.csr_array:
-        """Areas as a polygon x cell matrix."""
-        shape = len(self.starts) - 1, self.grid.size
-        return sparse.csr_array((self.area, self.cell, self.starts), shape=shape)
 
     def totals(self, values: Floats) -> Floats:
         """Sum values per piece over each polygon."""

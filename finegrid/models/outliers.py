@@ -13,11 +13,12 @@ from scipy import linalg, optimize
 
 from finegrid.core.arrays import Bools, Floats, Ints, Labels, ratio
 from finegrid.core.cells import Cells
+from finegrid.core.offsets import log_ratio
 from finegrid.core.region import Region
 
 # Among fewer units, none can be called the exception.
 FEWEST_UNITS = 8
-# As a share of the typical count. It admits zeros.
+# The log offset, as a share of the typical count.
 OFFSET = 0.05
 # An outlier is missed by this many robust SDs.
 LIMIT = 5.0
@@ -60,12 +61,12 @@ class Outliers:
         table = pd.DataFrame(columns | {"reason": reason}).iloc[odd]
         density = np.where(np.isnan(region.counts), counts[:, None], region.counts)
         density *= ((reason == ABOVE) * (1 - ratio(expected, counts)) / region.area)[:, None]
-        return cls(table, density[odd], table.index.get_indexer(region.member), region.zonal.ids)
+        return cls(table, density[odd], table.index.get_indexer(region.member), region.study_ids)
 
     @classmethod
     def none(cls, region: Region) -> Self:
         table = pd.DataFrame(columns=["unit", "count", "expected", "reason"])
-        return cls(table, np.empty((0, len(region.times))), np.empty(0, int), region.zonal.ids)
+        return cls(table, np.empty((0, len(region.times))), np.empty(0, int), region.study_ids)
 
     def without(self, region: Region) -> Region:
         """The other units of the region in which these were found."""
@@ -164,7 +165,7 @@ def _alone(error: Floats, limit: Floats, layers: Floats) -> Bools:
 
 
 def _errors(y: Floats, fitted: Floats) -> Floats:
-    return np.log((y + OFFSET) / (fitted + OFFSET))
+    return log_ratio(y, fitted, OFFSET)
 
 
 def _quantile(values: Floats, level: float, weights: Floats) -> float:

@@ -136,6 +136,8 @@ def _allowed(hint: Any) -> str:
             if getattr(rule, key, None) is not None
         ]
         words = f"{_allowed(parts[0])} {' and '.join(bounds)}".replace("number at", "number of at")
+        if any(getattr(rule, "allow_inf_nan", True) is False for rule in field.metadata):
+            words = words.replace("a number", "a finite number")
         return field.description or words.strip()
     if kind in (Union, UnionType):
         return ", or ".join(_allowed(part) for part in parts if part is not NoneType)

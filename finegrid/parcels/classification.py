@@ -13,8 +13,8 @@ from pandas.api.types import is_numeric_dtype
 
 from finegrid.core.arrays import Bools, Floats, Ints
 from finegrid.core.folds import Fold
+from finegrid.models.trees.voting import VotingForest
 from finegrid.parcels.accuracy import Confusion
-from finegrid.parcels.forest import VotingForest
 from finegrid.parcels.labels import PURE
 from finegrid.parcels.protocol import ClassifierSettings
 from finegrid.parcels.roads import metric_crs

@@ -14,7 +14,7 @@ from finegrid.core.arrays import Floats, Ints, Labels
 from finegrid.core.grid import Grid
 from finegrid.io.names import fold
 from finegrid.io.rasters import Raster
-from finegrid.parcels.forest import VotingForest
+from finegrid.models.trees.voting import VotingForest
 from finegrid.runtime.errors import InputError, listing
 from finegrid.spatial.tiles import Tile, window_under
 

@@ -7,9 +7,9 @@ import pandas as pd
 
 from finegrid.core.importance import partial_dependence
 from finegrid.core.parallel import run_tasks
+from finegrid.models.trees.voting import VotingForest
 from finegrid.parcels.accuracy import Confusion
 from finegrid.parcels.classification import Classification
-from finegrid.parcels.forest import VotingForest
 from finegrid.parcels.vsurf import vsurf
 
 ALL_CLASSES = "all classes"

@@ -17,7 +17,7 @@ from finegrid.core.arrays import Floats, Ints, ratio
 from finegrid.core.folds import Fold, compact_groups, spatial_folds, stratified_folds
 from finegrid.core.parallel import run_tasks
 from finegrid.io.keys import Keys
-from finegrid.parcels.forest import VotingForest
+from finegrid.models.trees.voting import VotingForest
 
 Choices = Annotated[
     tuple[PositiveInt, ...],

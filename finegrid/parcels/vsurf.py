@@ -8,7 +8,7 @@ import pandas as pd
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.folds import random_folds
 from finegrid.core.parallel import run_tasks
-from finegrid.parcels.forest import VotingForest
+from finegrid.models.trees.voting import VotingForest
 
 MOST_STEPS = 8  # of the step function that is fitted to the importances' SDs
 

@@ -49,11 +49,6 @@ class Segments:
         return metres
 
 
-def line_lengths(lines: Any, grid: Grid) -> Floats:
-    """Metres of line in each cell, for lines in the grid's CRS."""
-    return Segments.from_lines(lines, grid).per_cell()
-
-
 @njit(cache=True, nogil=True)
 def _walk(
     metres: Floats,

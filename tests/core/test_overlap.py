@@ -42,5 +42,6 @@ def test_a_polygon_on_cell_edges_touches_no_neighbour():
 
 def test_a_speck_is_kept_and_shapes_without_area_give_empty_rows():
     shapes = [None, box(10, 10, 10.001, 10.001), shapely.Point(X0, Y0), box(-900, 0, -800, 50)]
-    overlap = Overlap.from_polygons(shapes, GRID)
+    shares = cell_shares(shapes, GRID)
+    overlap = Overlap(GRID, shares.indptr, shares.indices, shares.data * GRID.cell_areas()[0, 0])
     np.testing.assert_allclose(overlap.totals(overlap.area), [0, 1e-12, 0, 0], rtol=1e-5)

@@ -109,7 +109,8 @@ def test_the_pointer_reads_the_cell_and_the_unit_under_it(browser, report):
     ActionChains(browser).move_to_element_with_offset(canvas, *offset).perform()
     value, unit = find(browser, ".pointer").text.split("\n")
     assert float(value.removeprefix("Mean: ")) == pytest.approx(counts.raster(0)[row, column], 0.01)
-    here = counts.overlap.polygon[counts.overlap.cell == row * 30 + column]
+    pieces = np.flatnonzero(counts.overlap.cell == row * 30 + column)
+    here = counts.overlap.starts.searchsorted(pieces, "right") - 1
     assert unit.removeprefix("Unit ") in counts.units.ids[here]
 
 

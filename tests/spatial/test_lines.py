@@ -4,8 +4,12 @@ import shapely
 from hypothesis import given
 from hypothesis import strategies as st
 
-from finegrid.spatial.lines import Segments, line_lengths
+from finegrid.spatial.lines import Segments
 from tests.covariates.inputs import FEET, GRID, grid_in, lines, overlaid
+
+
+def line_lengths(shapes, grid):
+    return Segments.from_lines(shapes, grid).per_cell()
 
 
 @given(st.integers(0, 999))

@@ -1,4 +1,4 @@
-"""Regression trees on plain arrays: a forest grower, and one predictor for any sum of trees."""
+"""Trees on plain arrays: a forest grower, a predictor for any sum of trees, and a classifier."""
 
 from finegrid.models.trees.convert import from_sklearn, from_xgboost
 from finegrid.models.trees.ensemble import Ensemble, Nodes

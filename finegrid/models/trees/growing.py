@@ -96,6 +96,14 @@ def grow_weighted(
     return Forest(nodes, gain, centre + ratio(unseen_sum, unseen_trees, np.nan))
 
 
+@njit(inline="always")
+def leaf_of(X: Floats, row: int, node: Any, left: Ints, feature: Ints, threshold: Floats) -> Any:
+    """Where one row ends in one grown tree. `Ensemble` is quicker, but gives only sums of trees."""
+    while left[node] >= 0:
+        node = left[node] + (X[row, feature[node]] > threshold[node])
+    return node
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def _grow(
     columns: Floats, order: Ints, place: Ints, y: Floats, repeats: Ints, group: Ints,
@@ -198,8 +206,5 @@ def _grow(
         roots[tree + 1] = end
         for row in range(size):
             if not weight[row]:
-                node = root
-                while left[node] >= 0:
-                    node = left[node] + (columns[feature[node], row] > threshold[node])
-                unseen_sum[row] += value[node]
+                unseen_sum[row] += value[leaf_of(columns.T, row, root, left, feature, threshold)]
                 unseen_trees[row] += 1

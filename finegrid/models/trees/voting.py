@@ -8,8 +8,8 @@ import numpy as np
 from numba import njit
 
 from finegrid.core.arrays import Bools, Floats, Ints, ratio
-from finegrid.models.trees import Nodes
-from finegrid.models.trees.growing import bootstrap, grow_weighted
+from finegrid.models.trees.ensemble import Nodes
+from finegrid.models.trees.growing import bootstrap, grow_weighted, leaf_of
 
 Seed = int | Sequence[int]
 
@@ -85,10 +85,7 @@ def _votes(nodes: Nodes, roots: Ints, X: Floats, classes: int, asked: Bools) -> 
     for tree in range(len(roots)):
         for row in range(len(X)):
             if len(asked) == 0 or asked[tree, row]:
-                node = roots[tree]
-                while left[node] >= 0:
-                    node = left[node] + (X[row, feature[node]] > threshold[node])
-                votes[row, int(value[node])] += 1
+                votes[row, int(value[leaf_of(X, row, roots[tree], left, feature, threshold)])] += 1
     return votes
 
 

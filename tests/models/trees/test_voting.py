@@ -7,8 +7,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from finegrid.models.trees.growing import grow_weighted
-from finegrid.parcels.forest import VotingForest
-from finegrid.parcels.vsurf import vsurf
+from finegrid.models.trees.voting import VotingForest
 
 # Columns 0 to 3 are informative, and the rest are noise.
 X, Y = make_classification(
@@ -69,17 +68,3 @@ def test_importance_is_the_mean_loss_of_each_tree_on_its_unseen_rows():
 def test_being_missing_can_itself_tell_classes_apart():
     x = np.where(Y == 0, np.nan, X[:, 9])[:, None]
     assert VotingForest.grow(x, (Y == 0) * 1, 2, trees=30, mtry=1).out_of_bag_accuracy() > 0.99
-
-
-def test_vsurf_keeps_the_informative_attributes_and_not_the_noise():
-    table = vsurf(np.c_[X, np.ones(len(X))], Y, 3, mtry=5, trees=100, forests=6)
-    assert set(table.index[:4]) == {0, 1, 2, 3}
-    assert 3 <= table["selected"].sum() <= 5
-    assert not table.loc[16, "above_noise"]
-    assert table["error"].notna().equals(table["above_noise"])
-
-
-def test_vsurf_selects_nothing_from_constants():
-    assert not vsurf(np.ones((30, 5)), np.arange(30) % 2, 2, mtry=2, trees=9, forests=2)[
-        "selected"
-    ].any()
