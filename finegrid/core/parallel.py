@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -31,9 +31,10 @@ class _Settings:
     workers: int | None = None
     progress: Progress | None = None
     cluster: "Cluster | None" = None
+    inside_task: bool = False
 
 
-_INSIDE_TASK = _Settings(workers=1)
+_INSIDE_TASK = _Settings(inside_task=True)
 _settings: ContextVar[_Settings | None] = ContextVar("settings", default=None)
 
 
@@ -88,14 +89,14 @@ def run_tasks(
 def _results(
     function: Callable[[T], R], items: list[T], settings: _Settings, portable: bool
 ) -> Iterator[R]:
-    if settings is _INSIDE_TASK:
+    if settings.inside_task:
         yield from map(function, items)
         return
     # A lone task stays here, and may use the workers for tasks of its own.
     inner = replace(settings, progress=None) if len(items) == 1 else _INSIDE_TASK
     if portable and settings.cluster and len(items) > 1:
         workers = settings.cluster.threads()
-        pool = settings.cluster.pool(partial(_run_alone, function))
+        pool = settings.cluster.pool(partial(_run, inner, function))
     else:
         workers = settings.workers or _cores()
         pool = _threads(partial(_run, inner, function), workers)
@@ -125,10 +126,6 @@ def _threads(function: Callable[[T], R], workers: int) -> Iterator[Submit[T, R]]
 def _run(settings: _Settings, function: Callable[[T], R], item: T) -> R:
     _settings.set(settings)
     return function(item)
-
-
-def _run_alone(function: Callable[[Any], R], item: Any) -> R:
-    return _run(_INSIDE_TASK, function, item)
 
 
 def _cores() -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,9 +15,10 @@ import rasterio
 from affine import Affine
 from numpy.typing import NDArray
 from rasterio.enums import MaskFlags
-from rasterio.errors import RasterioError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from finegrid.core.arrays import Bools, Floats
+from finegrid.io.names import damaged, reading
 from finegrid.io.vrt import vrt_sources, vrt_tiles
 from finegrid.runtime.errors import InputError
 from finegrid.spatial.regrid import Window
@@ -107,13 +109,14 @@ def open_gdal(path: Path) -> Stack:
     if path.suffix.lower() == ".vrt":
         vrt_sources(path)  # GDAL would fill an absent tile with zeros.
         tiles = vrt_tiles(path)
-    with _opened(path) as file:
+    quiet = warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+    with quiet, _opened(path) as file:
         if file.transform.is_identity:
             raise InputError(
                 f"{path.name} has no position on the earth. Export it again as a GeoTIFF."
             )
         if file.driver == "ENVI" and path.stat().st_size < _envi_bytes(file):
-            raise unreadable(path.name, "it is shorter than its header says.")
+            raise damaged(path.name, "a raster", "it is shorter than its header says")
         store = GdalFile(path.resolve(), _masked_bands(file))
         bands = [
             Band(store, at, label, () if fill is None else (fill,), scale, offset, tiles.get(at))
@@ -123,13 +126,6 @@ def open_gdal(path: Path) -> Stack:
             )
         ]
         return Stack(path.name, file.crs and file.crs.to_wkt(), file.transform, file.shape, bands)
-
-
-def unreadable(name: str, cause: object) -> InputError:
-    return InputError(
-        f"{name} cannot be read as a raster: {cause} "
-        "Check the key `path`, and that the file is whole."
-    )
 
 
 def _masked_bands(file: rasterio.DatasetReader) -> frozenset[int]:
@@ -174,11 +170,10 @@ def _opened(path: Path) -> Iterator[rasterio.DatasetReader]:
     gdal_log.addFilter(passes)
     try:
         name = f"/vsigzip/{path}" if path.suffix.lower() == ".gz" else path
-        with rasterio.Env(**STRICT), rasterio.open(name) as file:
+        faults = reading(path.name, "a raster", RasterioError)
+        with faults, rasterio.Env(**STRICT), rasterio.open(name) as file:
             yield file
-    except RasterioError as error:
-        raise unreadable(path.name, error.__cause__ or error) from None
     finally:
         gdal_log.removeFilter(passes)
     if lost:
-        raise unreadable(path.name, "some of its tags are cut off.")
+        raise damaged(path.name, "a raster", "some of its tags are cut off")

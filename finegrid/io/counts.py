@@ -3,7 +3,6 @@
 import logging
 
 import numpy as np
-import pandas as pd
 
 from finegrid.core.units import Units
 from finegrid.io.options import TABLE_DEFAULTS, VECTOR_DEFAULTS, TableOptions, VectorOptions
@@ -32,22 +31,14 @@ def read_units(
     options: VectorOptions = VECTOR_DEFAULTS,
 ) -> Units:
     """Read polygons. `count` is a column, several (groups), or a pattern such as "pop_*"."""
-    named = named_columns(count)
-    columns = [id, *named, *([parent] if parent else [])]
-    has_pattern = bool(count) and named not in ([count], list(count or ()))
+    columns = [id, *named_columns(count), *([parent] if parent else [])]
+    if "*" in "".join(count or ()):
+        columns = []  # All are read, since the pattern may match any.
     features = read_features(
-        source,
-        columns=() if has_pattern else columns,
-        options=options,
-        geometry="polygon",
-        keep_empty=True,
+        source, columns=columns, options=options, geometry="polygon", keep_empty=True
     )
-    ids = features.ids(id)
-    if (repeated := pd.Index(ids).duplicated()).any():
-        raise InputError(
-            f"{features.name}: ids repeat: {listing(pd.unique(ids[repeated]))}. Choose a column of "
-            f"unique ids, or dissolve the rows of each unit into one. {NEW_BOUNDARIES}"
-        )
+    remedy = "Choose a column of unique ids, or dissolve the rows of each unit into one."
+    ids = features.unique_ids(id, f"{remedy} {NEW_BOUNDARIES}")
     panel = to_panel(features, id=id, count=count) if count else None
     empty = features.geometry.is_empty.to_numpy()
     if panel is not None:

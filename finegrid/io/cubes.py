@@ -21,8 +21,8 @@ from affine import Affine
 from numpy.typing import NDArray
 from pyproj import CRS
 
-from finegrid.io.bands import Band, Stack, Window, unreadable
-from finegrid.io.names import find, fold
+from finegrid.io.bands import Band, Stack, Window
+from finegrid.io.names import find, fold, reading
 from finegrid.runtime.errors import InputError, listing
 
 AXIS_NAMES = {
@@ -32,6 +32,7 @@ AXIS_NAMES = {
 KILOMETRES = ("km", "kilometer", "kilometers", "kilometre", "kilometres")
 MONTHS_SINCE = re.compile(r"(month|year)s? since (\d+)(?:-(\d+))?(?:-(\d+))?", re.IGNORECASE)
 GDAL_NOTES = "pam.aux.xml"
+FAULTS = OSError, RuntimeError, ValueError, KeyError, EOFError, zlib.error
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +45,8 @@ class Cube:
 
     def read(self, indexes: Sequence[int], window: Window) -> NDArray[Any]:
         places = [window if self.array.ndim == 2 else (index, *window) for index in indexes]
-        try:
+        with reading(self.name, "a raster", *FAULTS):
             values = np.stack([self.array.variable[place].to_numpy() for place in places])
-        except (OSError, RuntimeError, ValueError, EOFError, zlib.error) as error:
-            raise unreadable(self.name, f"{error}.") from None
         values = _unsigned(values, self.array)
         if self.valid is None:
             return values
@@ -100,20 +99,12 @@ def open_cube(source: Path | xr.DataArray | xr.Dataset, variable: str | None) ->
 def _open(path: Path) -> xr.Dataset:
     """The data set with its values and times as stored, since `nodata` names stored values."""
     zarr: dict[str, Any] = {"engine": "zarr", "consolidated": False} if path.is_dir() else {}
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", f"Object at {GDAL_NOTES} is not recognized")
-            # xarray opens the file again when values are asked for.
-            with xr.open_dataset(path, decode_cf=False, cache=False, **zarr) as data:
-                packed: Any = {name: each.ndim < 2 for name, each in data.variables.items()}
-                return xr.decode_cf(
-                    data, mask_and_scale=packed, decode_times=False, decode_coords="all"
-                )
-    except (OSError, ValueError, KeyError) as error:
-        raise InputError(
-            f"{path.name} cannot be read as NetCDF or Zarr: {str(error).splitlines()[0]} "
-            "Check the key `path`, and that the file is whole."
-        ) from None
+    with reading(path.name, "NetCDF or Zarr", *FAULTS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", f"Object at {GDAL_NOTES} is not recognized")
+        # xarray opens the file again when values are asked for.
+        with xr.open_dataset(path, decode_cf=False, cache=False, **zarr) as raw:
+            small: Any = {name: each.ndim < 2 for name, each in raw.variables.items()}
+            return xr.decode_cf(raw, mask_and_scale=small, decode_times=False, decode_coords="all")
 
 
 def _variable(data: xr.Dataset, variable: str | None, name: str) -> xr.DataArray:
@@ -147,12 +138,9 @@ def _crs(array: xr.DataArray, in_km: bool, source: object) -> str | None:
 
 def _unsigned(values: NDArray[Any], array: xr.DataArray) -> NDArray[Any]:
     """Classic NetCDF has only signed integers, and marks those that are not meant so."""
-    if (
-        fold(array.attrs.get("_Unsigned")) == "true"
-        and values.dtype.kind == array.dtype.kind == "i"
-    ):
-        return values.astype(f"u{array.dtype.itemsize}")
-    return values
+    signed = values.dtype.kind == array.dtype.kind == "i"
+    marked = fold(array.attrs.get("_Unsigned")) == "true"
+    return values.astype(f"u{array.dtype.itemsize}") if signed and marked else values
 
 
 def _valid_range(array: xr.DataArray) -> tuple[float, float] | None:
@@ -206,10 +194,8 @@ def _labels(array: xr.DataArray, steps: list[Any], name: str) -> list[Any]:
         lone = (_decoded(coord, name)[0] for coord in array.coords.values() if not coord.ndim)
         return [next((label for label in lone if isinstance(label, pd.Timestamp)), None)]
     (dim,) = steps
-    if (
-        dim == "band"
-        and len(names := np.ravel(array.attrs.get("long_name", []))) == array.sizes[dim]
-    ):
+    names = np.ravel(array.attrs.get("long_name", []))
+    if dim == "band" and len(names) == array.sizes[dim]:
         return names.tolist()
     if dim not in array.indexes or (dim == "band" and array[dim].dtype.kind in "iu"):
         return [None] * array.sizes[dim]

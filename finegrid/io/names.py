@@ -3,7 +3,8 @@
 import glob
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -63,6 +64,25 @@ def existing(source: FilePath) -> Path:
     nearest = get_close_matches(path.name, others, n=1)
     hint = f"Did you mean {nearest[0]!r}?" if nearest else "Check the key `path`."
     raise InputError(f"{path} does not exist. {hint}")
+
+
+@contextmanager
+def reading(name: str, kind: str, *faults: type[Exception]) -> Iterator[None]:
+    """Turn the errors that a library raises for a bad file into one that names the file."""
+    try:
+        yield
+    except InputError:
+        raise
+    except faults as error:
+        raise damaged(name, kind, error.__cause__ or error) from None
+
+
+def damaged(name: str, kind: str, cause: object) -> InputError:
+    reason = str(cause).partition("\n")[0].rstrip(".")
+    return InputError(
+        f"{name} cannot be read as {kind}: {reason}. Check the key `path`, and that the file is "
+        "whole and not damaged."
+    )
 
 
 def expand(source: FilePath) -> list[Path]:

@@ -9,7 +9,6 @@ import re
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,28 +27,15 @@ IN_ARCHIVES = (".shp", ".gpkg", ".geojson", ".fgb")
 # Python lacks some of the ways to pack a zip that GDAL has. Such members go unchecked.
 UNPACKABLE = NotImplementedError
 
-
-@dataclass(frozen=True)
-class _File:
-    """A file on disk, or a member of a zip."""
-
-    path: Path
-    member: str | None = None
-
-    @property
-    def address(self) -> str:
-        return address(self.path) if self.member is None else f"/vsizip/{self.path}/{self.member}"
-
-    def read(self) -> bytes:
-        if not self.member:
-            return self.path.read_bytes()
-        with zipfile.ZipFile(self.path) as archive:
-            return archive.read(self.member)
+# A file on disk, or a member of a zip.
+File = Path | zipfile.Path
 
 
-def address(path: Path) -> str:
+def address(file: File) -> str:
     """What to give pyogrio for a file. It would take "!" and ";" for parts of a URL."""
-    return f"/vsisubfile/0,{path}" if re.search("[!;]", str(path)) else str(path)
+    if isinstance(file, zipfile.Path) or file.suffix.lower() == ".zip":
+        return f"/vsizip/{file}"
+    return f"/vsisubfile/0,{file}" if re.search("[!;]", str(file)) else str(file)
 
 
 def read_layer(
@@ -57,17 +43,17 @@ def read_layer(
 ) -> tuple[pa.Table, NDArray[np.object_], Any]:
     """The cells of `columns`, or of all columns; the shapes; and the CRS."""
     file, layer = _layer(path, options.layer)
-    source: str | bytes = file.address
+    source: str | bytes = address(file)
     keys: dict[str, Any] = {"layer": layer, "encoding": options.encoding}
     info = pyogrio.read_info(source, **keys)
     if info["driver"] == "GeoJSONSeq":
-        source, keys["layer"] = _collection(file.read()), None
+        source, keys["layer"] = _collection(file.read_bytes()), None
         info = pyogrio.read_info(source, **keys)
     fields, ids = list(info["fields"]), []
     if info["driver"] == "GeoJSON":
         keys["DATE_AS_STRING"] = True
         if "id" not in map(fold, fields) and (not columns or "id" in map(fold, columns)):
-            ids = _own_ids(source if isinstance(source, bytes) else file.read())
+            ids = _own_ids(source if isinstance(source, bytes) else file.read_bytes())
     # A GeoPackage keeps its primary key, often the id that users mean, apart from its fields.
     key = info["fid_column"] if info["fid_column"] not in fields else ""
     names = needed(columns, [*fields, *filter(None, [key]), *["id"] * bool(ids)], path.name)
@@ -95,18 +81,17 @@ def read_layer(
     return cells, shapely.from_wkb(shapes, on_invalid="fix"), meta["crs"]
 
 
-def _layer(path: Path, wanted: str | None) -> tuple[_File, str]:
+def _layer(path: Path, wanted: str | None) -> tuple[File, str]:
     """The layer to read, and its file. Archives may hold folders."""
-    files = [_File(path)]
+    inside: list[File] = []
     if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as archive:
-            members = [name for name in archive.namelist() if "__MACOSX" not in name]
-        inside = [name for name in members if name.lower().endswith(IN_ARCHIVES)]
-        files = [_File(path, name) for name in inside or [""]]
+        root = zipfile.Path(path)
+        members = [name for name in root.root.namelist() if "__MACOSX" not in name]
+        inside = [root / name for name in members if name.lower().endswith(IN_ARCHIVES)]
     layers = [
         (file, name)
-        for file in files
-        for name, shape in pyogrio.list_layers(file.address)
+        for file in inside or [path]
+        for name, shape in pyogrio.list_layers(address(file))
         if shape is not None
     ]
     names = [name for _, name in layers]
@@ -117,8 +102,8 @@ def _layer(path: Path, wanted: str | None) -> tuple[_File, str]:
             f"{path.name} has the layers {listing(names)}. Set `layer` to one of them."
         )
     file, layer = layers[0 if wanted is None else find("layer", wanted, names, path.name)]
-    if file.member:
-        _verify_checksums(path, file.member.rpartition(".")[0] + ".")
+    if isinstance(file, zipfile.Path):
+        _verify_checksums(path, file.at.rpartition(".")[0] + ".")
     return file, layer
 
 
@@ -132,10 +117,10 @@ def _verify_checksums(path: Path, stem: str) -> None:
                         pass
 
 
-def _require_whole_shapes(file: _File) -> None:
+def _require_whole_shapes(file: File) -> None:
     """Past the end of a cut .shp, GDAL gives rows without shapes."""
     with suppress(UNPACKABLE, IsADirectoryError):
-        content = file.read()
+        content = file.read_bytes()
         stated = 2 * int.from_bytes(content[24:28], "big")
         if content.startswith(b"\0\0\x27\x0a") and len(content) < stated:
             raise DataLayerError(f"The .shp file has {len(content):,} of its {stated:,} bytes.")

@@ -139,12 +139,8 @@ def to_panel(
         raise InputError(f"{table.name}: `count` names a column twice, which would double it.")
     if time is not None:
         return _long(table, id, names, time)
-    ids = table.ids(id)
-    if (repeated := pd.Index(ids).duplicated()).any():
-        raise InputError(
-            f"{table.name}: ids repeat: {listing(pd.unique(ids[repeated]))}. Keep one row for "
-            "each, or set `time` to the column that tells their rows apart."
-        )
+    remedy = "Keep one row for each, or set `time` to the column that tells their rows apart."
+    ids = table.unique_ids(id, remedy)
     if names and names == named_columns(count):
         values = {name: table.numbers(name, labels=ids)[:, None] for name in names}
         return ValueTable(table.name, ids, STATIC, values)

@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from finegrid.io.names import find, fold
+from finegrid.io.names import find, fold, reading
 from finegrid.io.options import TableOptions
 from finegrid.runtime.errors import InputError, listing
 
@@ -136,7 +136,7 @@ def _header_row(rows: Rows, columns: Sequence[str], name: str) -> int:
 
 
 def _regular_cells(body: str, separator: str, width: int) -> list[pa.ChunkedArray] | None:
-    """Columns by the fast parser, or None if the rows need a closer look."""
+    """Columns by Arrow, which is faster than pandas, or None if the rows need a closer look."""
     if body.count('"') % 2 or f'{separator} "' in body:
         return None
     names = [str(i) for i in range(width)]
@@ -183,19 +183,16 @@ def _load_sheets(path: Path, sheet: str | None) -> dict[str, Rows]:
     from openpyxl.utils.exceptions import InvalidFileException
 
     sheets: dict[str, Rows] = {}
+    faults = BadZipFile, InvalidFileException, KeyError, SyntaxError, zlib.error
     # openpyxl warns of styles and extensions that it drops, none of which holds values.
-    with warnings.catch_warnings(action="ignore", category=UserWarning), path.open("rb") as file:
-        try:
-            pages = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-            if sheet is not None:
-                pages = [pages[find("sheet", sheet, [page.title for page in pages], path.name)]]
-            for page in pages:
-                page.reset_dimensions()  # Some programs write a wrong size, which cuts rows off.
-                sheets[page.title] = [[_cell(value) for value in row] for row in page.values]
-        except (BadZipFile, InvalidFileException, KeyError, SyntaxError, zlib.error):
-            raise InputError(
-                f"{path.name} is not a workbook, or is damaged. Save it again as .xlsx."
-            ) from None
+    quiet = warnings.catch_warnings(action="ignore", category=UserWarning)
+    with quiet, reading(path.name, "an .xlsx workbook", *faults), path.open("rb") as file:
+        pages = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
+        if sheet is not None:
+            pages = [pages[find("sheet", sheet, [page.title for page in pages], path.name)]]
+        for page in pages:
+            page.reset_dimensions()  # Some programs write a wrong size, which cuts rows off.
+            sheets[page.title] = [[_cell(value) for value in row] for row in page.values]
     return sheets
 
 

@@ -1,6 +1,5 @@
 """The bands of a file, of several files on one grid, or of an xarray object."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -60,10 +59,7 @@ def _open_file(path: Path, variable: str | None) -> Stack:
         from finegrid.io.cubes import open_cube
 
         return open_cube(path, variable)
-    from rasterio.errors import NotGeoreferencedWarning
-
-    with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-        return open_gdal(path)
+    return open_gdal(path)
 
 
 def select_bands(stack: Stack, options: RasterOptions) -> list[Band]:

@@ -1,9 +1,9 @@
 """Tables from text files, workbooks, Parquet files and data frames."""
 
-import copy
 import logging
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import ArrayLike, NDArray
 
-from finegrid.io.names import FilePath, existing, find, fold
+from finegrid.io.names import FilePath, existing, find, fold, reading
 from finegrid.io.numbers import Locate, parse_numbers
 from finegrid.io.options import TABLE_DEFAULTS, TableOptions
 from finegrid.io.sheets import read_delimited, read_workbook
@@ -33,6 +33,7 @@ PARQUET = (".parquet", ".geoparquet", ".pq")
 OTHER_WORKBOOK = (".xls", ".xlsb", ".ods", ".numbers")
 
 
+@dataclass(eq=False, repr=False)
 class InputTable:
     """Raw cells, read as ids, text, numbers or times on request.
 
@@ -45,13 +46,10 @@ class InputTable:
     (['007', '8'], [1.5, nan])
     """
 
-    def __init__(
-        self, frame: pd.DataFrame, name: str, options: TableOptions, *, plain_csv: bool = True
-    ) -> None:
-        self.frame = frame
-        self.name = name
-        self.options = options
-        self.plain_csv = plain_csv
+    frame: pd.DataFrame
+    name: str
+    options: TableOptions
+    plain_csv: bool = True
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -68,9 +66,7 @@ class InputTable:
 
     def take(self, rows: ArrayLike) -> Self:
         """The rows at some positions, or where a mask is true."""
-        part = copy.copy(self)
-        part.frame = self.frame.iloc[np.asarray(rows)]
-        return part
+        return replace(self, frame=self.frame.iloc[np.asarray(rows)])
 
     def ids(self, column: Column) -> NDArray[np.object_]:
         """Identifiers as text, with their leading zeros. None may be blank."""
@@ -79,6 +75,13 @@ class InputTable:
             raise InputError(
                 f"{self._locator(column)(row)}: the id is blank. Fill it in, or remove the row."
             )
+        return ids
+
+    def unique_ids(self, column: Column, remedy: str) -> NDArray[np.object_]:
+        """As `ids`, where none may repeat."""
+        ids = self.ids(column)
+        if (repeated := ids[pd.Index(ids).duplicated()]).size:
+            raise InputError(f"{self.name}: ids repeat: {listing(pd.unique(repeated))}. {remedy}")
         return ids
 
     def text(self, column: Column) -> NDArray[np.object_]:
@@ -142,10 +145,8 @@ def read_table(
         table = InputTable(numbered(source), "the data frame", options)
     else:
         path = existing(source)
-        try:
+        with reading(path.name, "a table", OSError, pa.ArrowException):
             table = _read_file(path, columns, options)
-        except OSError as error:
-            raise InputError(f"{path} cannot be read: {error}. Check the key `path`.") from None
     for column in columns:
         table.position(column)
     if not len(table):
@@ -176,16 +177,12 @@ def to_frame(cells: pa.Table) -> pd.DataFrame:
 def _read_file(path: Path, columns: Sequence[str], options: TableOptions) -> InputTable:
     suffix = path.suffix.lower()
     if suffix in WORKBOOK:
-        return InputTable(
-            read_workbook(path, columns, options), path.name, options, plain_csv=False
-        )
+        frame = read_workbook(path, columns, options)
+        return InputTable(frame, path.name, options, plain_csv=False)
     if suffix in OTHER_WORKBOOK:
         raise InputError(f"{path.name}: {suffix} files cannot be read. Save it as .xlsx or CSV.")
     if suffix in PARQUET:
-        try:
-            return InputTable(to_frame(pq.read_table(path)), path.name, options)
-        except pa.ArrowException as error:
-            raise InputError(f"{path.name} is not a whole Parquet file: {error}") from None
+        return InputTable(to_frame(pq.read_table(path)), path.name, options)
     frame, separator = read_delimited(path, columns, options)
     return InputTable(frame, path.name, options, plain_csv=separator == ",")
 

@@ -1,11 +1,11 @@
 """Polygons, lines and points with their attributes."""
 
-import copy
 import json
 import logging
 import zipfile
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 from xml.etree.ElementTree import ParseError
@@ -35,28 +35,31 @@ log = logging.getLogger(__name__)
 VectorSource: TypeAlias = FilePath | pd.DataFrame | gpd.GeoSeries
 Shape = Literal["polygon", "line", "point"]
 Shapes = NDArray[np.object_]
+# A table, its shapes and their CRS, as stored.
+Opened = tuple[InputTable, Shapes, Any]
 
+FAULTS = (
+    *(DataSourceError, DataLayerError, pa.ArrowException, shapely.errors.GEOSException),
+    *(zipfile.BadZipFile, zlib.error, ParseError, OSError),
+)
 DIMENSIONS = {"point": 0, "line": 1, "polygon": 2}
 LATITUDES, LONGITUDES = ("lat", "latitude"), ("lon", "lng", "long", "longitude")
 
 
+@dataclass(eq=False, repr=False)
 class Features(InputTable):
     """A table with a valid 2D geometry in each row. `geometry` is indexed from 0."""
 
-    def __init__(self, table: InputTable, geometry: gpd.GeoSeries) -> None:
-        super().__init__(table.frame, table.name, table.options, plain_csv=table.plain_csv)
-        self.geometry = geometry
+    geometry: gpd.GeoSeries = field(kw_only=True)
 
     def take(self, rows: ArrayLike) -> Self:
-        part = super().take(rows)
-        part.geometry = self.geometry.iloc[np.asarray(rows)].reset_index(drop=True)
-        return part
+        geometry = self.geometry.iloc[np.asarray(rows)].reset_index(drop=True)
+        return replace(super().take(rows), geometry=geometry)
 
     def to_crs(self, crs: Any) -> Self:
         """The same features in another CRS."""
         if self.geometry.crs == crs:
             return self
-        moved = copy.copy(self)
         geometry = self.geometry.to_crs(crs)
         if (lost := np.isinf(shapely.bounds(geometry.to_numpy())).any(axis=1)).any():
             raise InputError(
@@ -65,8 +68,8 @@ class Features(InputTable):
                 "else check `crs`, and whether longitude and latitude are swapped."
             )
         # Projection can make edges cross that only touched.
-        moved.geometry = gpd.GeoSeries(_repair(geometry.to_numpy())[0], crs=geometry.crs)
-        return moved
+        valid = _repair(geometry.to_numpy())[0]
+        return replace(self, geometry=gpd.GeoSeries(valid, crs=geometry.crs))
 
 
 def read_features(
@@ -95,7 +98,7 @@ def read_features(
     empty = shapely.is_empty(shapes)
     if empty.all():
         raise InputError(none)
-    features = Features(table, gpd.GeoSeries(shapes, crs=crs))
+    features = Features(**vars(table), geometry=gpd.GeoSeries(shapes, crs=crs))
     if keep_empty or not empty.any():
         return features
     log.warning(
@@ -113,7 +116,7 @@ def read_attributes(path: FilePath, options: VectorOptions) -> InputTable:
 
 def _open(
     source: VectorSource, columns: Sequence[str], options: VectorOptions, geometry: Shape | None
-) -> tuple[InputTable, Shapes, Any]:
+) -> Opened:
     if options.x or options.y:
         return _from_coordinates(source, columns, options)
     if isinstance(source, gpd.GeoSeries):
@@ -138,32 +141,21 @@ def _open(
             f"{path.name}: its text is not {options.encoding or 'UTF-8'}. Set `encoding`, for "
             'example to "cp1252" or "cp932".'
         ) from None
-    except (
-        DataSourceError,
-        DataLayerError,
-        pa.ArrowException,
-        zipfile.BadZipFile,
-        zlib.error,
-        ParseError,
-        shapely.errors.GEOSException,
-        OSError,
-    ) as error:
+    except FAULTS as error:
         raise InputError(
             f"{path.name} is damaged, or is not vector data: {str(error).rstrip('.')}. Copy or "
             "download it again. A Shapefile needs its .shx and .dbf files beside it."
         ) from None
 
 
-def _from_frame(
-    frame: gpd.GeoDataFrame, name: str, options: VectorOptions
-) -> tuple[InputTable, Shapes, Any]:
+def _from_frame(frame: gpd.GeoDataFrame, name: str, options: VectorOptions) -> Opened:
     cells = numbered(frame.drop(columns=frame.active_geometry_name))
     return InputTable(cells, name, options), frame.geometry.to_numpy(), frame.crs
 
 
 def _from_coordinates(
     source: VectorSource, columns: Sequence[str], options: VectorOptions
-) -> tuple[InputTable, Shapes, Any]:
+) -> Opened:
     x, y = options.x, options.y
     if x is None or y is None:
         table = read_table(source, columns=columns, options=options)
@@ -183,9 +175,7 @@ def _from_coordinates(
     return table, shapes, None
 
 
-def _from_parquet(
-    path: Path, columns: Sequence[str], options: VectorOptions
-) -> tuple[InputTable, Shapes, Any]:
+def _from_parquet(path: Path, columns: Sequence[str], options: VectorOptions) -> Opened:
     schema = pq.ParquetDataset(path).schema
     if b"geo" not in (schema.metadata or {}):
         return _from_coordinates(path, columns, options)

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from finegrid.core.arrays import Floats
-from finegrid.io.names import existing
+from finegrid.io.names import existing, reading
 from finegrid.runtime.errors import InputError
 
 NAMES = ("SourceFilename", "SourceDataset", "SrcDataSource")
@@ -72,9 +72,5 @@ def _file_of(node: ElementTree.Element, folder: Path) -> Path | None:
 
 
 def _parse(path: Path) -> ElementTree.Element:
-    try:
+    with reading(path.name, "a VRT", ElementTree.ParseError):
         return ElementTree.parse(path).getroot()
-    except ElementTree.ParseError as error:
-        raise InputError(
-            f"{path.name} cannot be read as a VRT: {error}. Check that the file is whole."
-        ) from None

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import os
-import sys
 import tempfile
 import zipfile
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from platformdirs import user_cache_dir
 
 from finegrid.runtime.errors import InputError
 from finegrid.runtime.journal import Journal
@@ -42,7 +42,7 @@ class Cache:
             raise InputError(
                 f"FINEGRID_CACHE_GB is {size!r}. Set it to a number of gigabytes, or to 0."
             ) from None
-        folder = os.environ.get("FINEGRID_CACHE") or _user_folder() / "finegrid"
+        folder = os.getenv("FINEGRID_CACHE") or user_cache_dir("finegrid", False, opinion=False)
         return cls(Path(folder).expanduser().absolute(), max_bytes)
 
     def load(self, key: str) -> tuple[Any, list[np.ndarray]] | None:
@@ -107,7 +107,7 @@ class Cache:
 
 
 def _pack(array: np.ndarray) -> bytes:
-    """A bit per cell, then the values that are not zero. Most layers are mostly zero."""
+    """A bit per cell, then the few values that are not zero: far faster than compression."""
     filled = array != 0
     return np.packbits(filled).tobytes() + array[filled].astype("<f4", copy=False).tobytes()
 
@@ -118,15 +118,3 @@ def _unpack(packed: bytes, shape: list[int]) -> np.ndarray:
     array = np.zeros(size, np.float32)
     array[np.unpackbits(bits, count=size).view(bool)] = np.frombuffer(packed, "<f4", -1, len(bits))
     return array.reshape(shape)
-
-
-def _user_folder() -> Path:
-    try:
-        home = Path.home()
-    except RuntimeError:  # A container's user may have no home.
-        home = Path()
-    if sys.platform == "win32":
-        return Path(os.environ.get("LOCALAPPDATA") or home / "AppData/Local")
-    if sys.platform == "darwin":
-        return home / "Library/Caches"
-    return Path(os.environ.get("XDG_CACHE_HOME") or home / ".cache")

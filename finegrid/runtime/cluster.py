@@ -121,22 +121,15 @@ class Cluster:
             return key
 
         file = io.BytesIO()
-        _Packer(file, refer).dump(value)
+        pickler = cloudpickle.Pickler(file)
+        pickler.persistent_id = refer
+        pickler.dump(value)
         return file.getvalue(), needs
 
     def _submit(self, kind: str, function: Callable[..., Any], *arguments: Any) -> Future:
         key = f"finegrid-{kind}-{uuid.uuid4().hex}"
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 PB"}):
             return self.client.submit(function, *arguments, key=key)
-
-
-class _Packer(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO, refer: Callable[[Any], str | None]) -> None:
-        super().__init__(file)
-        self.refer = refer
-
-    def persistent_id(self, part: Any) -> str | None:
-        return self.refer(part)
 
 
 class _Unpacker(pickle.Unpickler):

@@ -47,6 +47,15 @@ def test_a_large_file_is_hashed_again_once_it_changes(tmp_path, monkeypatch):
     assert fingerprint(path) != before
 
 
+def test_a_lazy_array_is_hashed_by_its_values(tmp_path):
+    hashes = set()
+    for value in (1, 2, 1):
+        xr.DataArray([value], name="v").to_netcdf(tmp_path / "a.nc")
+        with xr.open_dataset(tmp_path / "a.nc") as lazy:
+            hashes.add(fingerprint(lazy))
+    assert len(hashes) == 2
+
+
 def objects():
     points = gpd.GeoDataFrame({"n": [1]}, geometry=[Point(0, 0)], crs=3067)
     array = xr.DataArray(np.eye(2), {"y": [1, 0], "x": [0, 1]})
@@ -56,6 +65,10 @@ def objects():
         points.rename(columns={"n": "m"}),
         points.set_crs(3879, allow_override=True),
         points.set_geometry([Point(0, 1e-9)], crs=3067),
+        points.geometry,
+        points.geometry.set_axis([5]),
+        pd.DataFrame({"id": ["a-b", "c"]}),
+        pd.DataFrame({"id": ["a", "b-c"]}),
         pd.DataFrame({"id": [1, "a"]}),
         pd.DataFrame({"id": ["1", "a"]}),
         pd.DataFrame({"id": ["1", "a"]}, index=[5, 6]),

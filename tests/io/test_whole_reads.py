@@ -68,6 +68,12 @@ def test_a_changed_byte_in_a_zip_is_damage(tmp_path):
         read_features(path)
 
 
+def test_a_zip_may_hold_one_file_of_any_format(tmp_path):
+    strips(2).to_file(tmp_path / "a.json", driver="GeoJSON")
+    path = shutil.make_archive(tmp_path / "a", "zip", tmp_path, "a.json")
+    assert read_features(path).ids("code").tolist() == ["u0", "u1"]
+
+
 def test_a_geopackage_with_a_lost_page_is_damaged(tmp_path):
     strips(500).to_file(path := tmp_path / "a.gpkg", SPATIAL_INDEX="NO")
     content = bytearray(path.read_bytes())
