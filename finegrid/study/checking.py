@@ -193,18 +193,19 @@ def _check_counts(study: Study, found: _Findings) -> None:
 
 def _try_each_input(inputs: Inputs, found: _Findings) -> None:
     """Take the steps of loading in turn, with a stand-in for any that fails and others need."""
-    study = inputs.study
-    census = study.units and (found.attempt(lambda: inputs.census) or _bare_units(study, found))
-    if not census:
+    study, census = inputs.study, None
+    if study.units:
+        census = found.attempt(lambda: inputs.census) or _bare_units(study, found)
+    if census is None:
         for covariate in study.covariates.values():
             with found.noting():
                 fingerprints_of(covariate)
         return
     inputs.census = census
-    grid = study.grid and found.attempt(lambda: inputs.grid)
+    grid = found.attempt(lambda: inputs.grid) if study.grid else None
     found.describe_units(census, grid)
     inputs.grid = grid or _coarse_grid(census)
-    counted = census.observed.any() and found.attempt(lambda: inputs.units)
+    counted = found.attempt(lambda: inputs.units) if census.observed.any() else None
     inputs.units = counted or census
     if counted:
         found.attempt(lambda: inputs.windows)

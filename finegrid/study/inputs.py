@@ -68,7 +68,7 @@ class Inputs:
     def grid(self) -> Grid:
         """The cells of the map."""
         units, settings = self.census, self.study.grid
-        like = None if settings.like is None else self._hashed("grid", settings.like)
+        like: Any = None if settings.like is None else self._hashed("grid", settings.like)
         try:
             if settings.resolution is not None:
                 grid = Grid.covering(units.geometry, settings.resolution, crs=settings.crs)
