@@ -19,7 +19,7 @@ from finegrid.core.times import Times
 from finegrid.covariates.base import Covariate, Layers
 from finegrid.covariates.identity import fingerprints_of, identity
 from finegrid.covariates.raster import is_raster, rebinned
-from finegrid.covariates.rebinning import Hours, Rebinning, Timing
+from finegrid.covariates.rebinning import HourWindow, Rebinning, Timing
 from finegrid.covariates.shapes import Areas, Points, spread
 from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions, TableOptions, VectorOptions
@@ -87,7 +87,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
             raise ValueError("`table` needs `id`, the column that joins it to the places")
         return self
 
-    def steps(self, hours: Hours | None = None) -> Times:
+    def steps(self, hours: HourWindow | None = None) -> Times:
         """The activity's own time steps, within an inclusive window of hours."""
         if self.hours is not None:
             raise InputError(
@@ -105,7 +105,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
             cache.store(key, [times.names, zone and str(zone), times.kind], [])
         return times
 
-    def _steps(self, hours: Hours | None) -> Times:
+    def _steps(self, hours: HourWindow | None) -> Times:
         if is_raster(self.path):
             raster = open_raster(self.path, options=self)
             name, stamps = raster.name, raster.stamps(self)

@@ -20,7 +20,7 @@ HOUR_OF_DAY = "hour of day"
 CALENDAR = {"day": "D", "month": "M", "year": "Y"}
 
 ClockTime = Annotated[float, Field(ge=0, le=24)]
-Hours = tuple[float, float]
+HourWindow = tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +68,7 @@ class Timing(BaseModel):
             )
         return step
 
-    def own_steps(self, stamps: pd.Index, hours: Hours | None, name: str) -> Times:
+    def own_steps(self, stamps: pd.Index, hours: HourWindow | None, name: str) -> Times:
         """The steps that some stamps fall into, within a window of hours."""
         stamps = stamps.unique()
         if hours:
@@ -223,7 +223,7 @@ def _hours(stamps: Any) -> Floats | None:
     return np.asarray(stamps, float) % 24 if could_be else None
 
 
-def _within(stamps: pd.Index, window: Hours, name: str) -> Ints:
+def _within(stamps: pd.Index, window: HourWindow, name: str) -> Ints:
     hours = _hours(stamps)
     if hours is None or not (inside := in_window(hours, window)).any():
         raise InputError(

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from finegrid.models.gtwr.observations import Places
 from finegrid.runtime.errors import InputError
 
-Shape = Literal["gaussian", "bisquare", "exponential"]
+KernelShape = Literal["gaussian", "bisquare", "exponential"]
 Distance = Literal["squared", "gwmodel"]
 _OUT_OF_REACH = 1e13  # GWmodel's distance to a later observation
 
@@ -27,7 +27,7 @@ class Kernel:
 
     bandwidth: float
     time_scale: float = 0.0
-    shape: Shape = "gaussian"
+    shape: KernelShape = "gaussian"
     adaptive: bool = False
     distance: Distance = "squared"
     past_only: bool = False

@@ -6,7 +6,7 @@ import pandas as pd
 from finegrid.core.arrays import Floats
 from finegrid.core.region import Region
 from finegrid.models.base import Weighting, unit_weights
-from finegrid.models.gtwr.kernel import Distance, Kernel, Shape
+from finegrid.models.gtwr.kernel import Distance, Kernel, KernelShape
 from finegrid.models.gtwr.local import LocalModel
 from finegrid.models.gtwr.search import Criterion, fit_gtwr
 from finegrid.models.parameters import NonNegative, Positive
@@ -49,7 +49,7 @@ class GTWR(LocalModel):
         *,
         bandwidth: Positive | None = None,
         time_scale: NonNegative | None = None,
-        kernel: Shape = "gaussian",
+        kernel: KernelShape = "gaussian",
         adaptive: bool = False,
         distance: Distance = "squared",
         past_only: bool = False,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from finegrid.models.gtwr.kernel import Distance, Kernel, Shape
+from finegrid.models.gtwr.kernel import Distance, Kernel, KernelShape
 from finegrid.models.gtwr.observations import Observations, Places
 from finegrid.models.gtwr.regression import LocalRegression, corrected_aic
 from finegrid.models.parameters import NonNegative, Positive, checked
@@ -31,7 +31,7 @@ def fit_gtwr(
     *,
     bandwidth: Positive | None = None,
     time_scale: NonNegative | None = None,
-    kernel: Shape = "gaussian",
+    kernel: KernelShape = "gaussian",
     adaptive: bool = False,
     distance: Distance = "squared",
     past_only: bool = False,

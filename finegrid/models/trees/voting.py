@@ -11,7 +11,7 @@ from finegrid.core.arrays import Bools, Floats, Ints, ratio
 from finegrid.models.trees.ensemble import Nodes
 from finegrid.models.trees.growing import bootstrap, grow_weighted, leaf_of
 
-Seed = int | Sequence[int]
+Entropy = int | Sequence[int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class VotingForest:
 
     @classmethod
     def grow(
-        cls, X: Floats, y: Ints, classes: int, *, trees: int, mtry: int, seed: Seed = 0
+        cls, X: Floats, y: Ints, classes: int, *, trees: int, mtry: int, seed: Entropy = 0
     ) -> Self:
         """Each split chooses among `mtry` attributes, or all if there are fewer."""
         rng, X = np.random.default_rng(seed), _comparable(X)
@@ -62,7 +62,7 @@ class VotingForest:
     def out_of_bag_accuracy(self) -> float:
         return float(np.mean(self.out_of_bag().argmax(axis=1) == self.y))
 
-    def accuracy_decrease(self, seed: Seed = 0) -> Floats:
+    def accuracy_decrease(self, seed: Entropy = 0) -> Floats:
         """What a tree's accuracy on its unseen rows loses if an attribute is permuted among them.
 
         This is Breiman's mean over trees. Unlike permuting for the forest as a whole, it gives
