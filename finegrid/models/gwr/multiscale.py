@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from finegrid.core.arrays import Floats, ratio, spans
 from finegrid.core.region import Region
-from finegrid.models.gtwr.kernel import Kernel, Shape
+from finegrid.models.gtwr.kernel import Kernel, KernelShape
 from finegrid.models.gtwr.local import LocalModel
 from finegrid.models.gtwr.observations import Observations
 from finegrid.models.gwr.fitting import (
@@ -45,7 +45,7 @@ class MGWR(LocalModel):
         self,
         *,
         bandwidths: list[Positive] | None = None,
-        kernel: Shape = "gaussian",
+        kernel: KernelShape = "gaussian",
         adaptive: bool = True,
         robust: bool = True,
     ) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from finegrid.core.arrays import Floats
 from finegrid.core.region import Region
-from finegrid.models.gtwr.kernel import Kernel, Shape
+from finegrid.models.gtwr.kernel import Kernel, KernelShape
 from finegrid.models.gtwr.local import LocalModel
 from finegrid.models.gtwr.regression import LocalRegression, corrected_aic
 from finegrid.models.gwr.fitting import (
@@ -42,7 +42,7 @@ class GWR(LocalModel):
         self,
         *,
         bandwidth: Positive | None = None,
-        kernel: Shape = "gaussian",
+        kernel: KernelShape = "gaussian",
         adaptive: bool = True,
         robust: bool = True,
     ) -> None:
