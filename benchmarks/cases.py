@@ -10,7 +10,8 @@ import pandas as pd
 
 from benchmarks.harness import data_folder
 from finegrid.core.allocation import allocate
-from finegrid.evaluation.scoring import misplaced, zone_weights
+from finegrid.core.metrics import misplaced_share
+from finegrid.evaluation.scoring import zone_weights
 from finegrid.experiments.city import simulate
 from finegrid.study.document import load_study
 
@@ -36,8 +37,12 @@ class Case:
 
     def misplaced(self, counts) -> float:
         """The misplaced share of a map in percent, averaged over its time steps."""
-        steps = enumerate(self.truth.T)
-        return 100 * np.mean([misplaced(counts.raster(t), self.weights, y) for t, y in steps])
+        shares = []
+        for step, truth in enumerate(self.truth.T):
+            cells = np.nan_to_num(counts.raster(step).ravel())
+            mapped = self.weights @ cells
+            shares.append(misplaced_share(truth, mapped, max(cells.sum() - mapped.sum(), 0)))
+        return 100 * np.mean(shares)
 
     def score(self, model) -> float:
         """Fit a model, map with it, and give the misplaced share."""

@@ -19,8 +19,8 @@ from finegrid.core.maps import CountMap
 from finegrid.core.region import Region
 from finegrid.covariates.site import StudyArea
 from finegrid.io.options import RasterOptions, TableOptions, VectorOptions
-from finegrid.runs.comparing import CompareRun
-from finegrid.runs.mapping import MapRun
+from finegrid.runs.compare_run import CompareRun
+from finegrid.runs.map_run import MapRun
 from finegrid.runtime.registry import Registry
 from finegrid.study.inputs import Inputs
 

@@ -44,6 +44,12 @@ class CountMap:
         units = self.units.with_counts(self.units.groups[name])
         return CountMap(units, self.overlap, self.groups[name])
 
+    def at(self, step: int) -> "CountMap":
+        """The map of one time step, without its groups."""
+        steps = slice(step, step + 1)
+        units = self.units.with_counts(self.units.counts[:, steps], self.times.during(steps))
+        return CountMap(units, self.overlap, np.ascontiguousarray(self.counts[:, steps]))
+
     def unit_totals(self) -> Floats:
         return self.overlap.totals(self.counts)
 

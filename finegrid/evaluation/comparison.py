@@ -80,18 +80,17 @@ def cross_validate(
     Given `inputs`, a hash of all that the region was built from, an interrupted call can resume.
     """
     pairs = list(product(models, selections))
-    fits = [
-        _Fit(models[name], selection, holdout) for name, selection in pairs for holdout in holdouts
-    ]
+    rivals = [(models[name], selection) for name, selection in pairs]
+    # The yardstick of `relative_rmse` is fitted only if it is not among them.
     yardstick = Linear(), Selection(tuple(region.sets[:1]))
-    fits += [_Fit(*yardstick, holdout) for holdout in holdouts]
-    outcomes = _outcomes(region, fits, inputs)
-    *groups, baseline = (
-        outcomes[start : start + len(holdouts)] for start in range(0, len(fits), len(holdouts))
-    )
+    kinds = [(key_of(model) or id(model), each.sets) for model, each in (*rivals, yardstick)]
+    if (baseline := kinds.index(kinds[-1])) == len(rivals):
+        rivals.append(yardstick)
+    outcomes = _outcomes(region, [_Fit(*x, each) for x in rivals for each in holdouts], inputs)
+    groups = [outcomes[at : at + len(holdouts)] for at in range(0, len(outcomes), len(holdouts))]
 
     rows, tables = [], []
-    for (name, selection), group in zip(pairs, groups, strict=True):
+    for (name, selection), group in zip(pairs, groups, strict=False):
         keys = {"model": name, "covariates": selection.name}
         table = _with_intervals(_predictions(region, group), region)
         worst = next((each for each in group if each.status != "ok"), group[0])
@@ -105,11 +104,15 @@ def cross_validate(
         rows.append(keys | _scores(table) | _calibration(table) | summary)
         tables.append(table.assign(**keys)[[*keys, *table]])
     table = pd.DataFrame(rows)
-    table.insert(
-        5, "relative_rmse", table["rmse"] / _scores(_predictions(region, baseline))["rmse"]
-    )
+    relative = table["rmse"] / _scores(_predictions(region, groups[baseline]))["rmse"]
+    table.insert(5, "relative_rmse", relative)
     predictions = pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
     return Comparison(table, predictions, _displaced(region, selections, holdouts))
+
+
+def on_all_sets(scores: pd.DataFrame) -> pd.DataFrame:
+    """The rows of the last selection, which holds every set."""
+    return scores[scores["covariates"] == scores["covariates"].iloc[-1]]
 
 
 def _outcomes(region: Region, fits: Sequence[_Fit], inputs: str | None) -> list[_Outcome]:

@@ -12,6 +12,7 @@ from finegrid.core.arrays import Floats
 from finegrid.core.folds import compact_groups
 from finegrid.core.region import Region
 from finegrid.evaluation.ablation import Selection
+from finegrid.evaluation.ranking import SKILL, squared_errors
 
 RESAMPLES = 4000
 LEVEL = 0.95
@@ -39,7 +40,7 @@ def paired_differences(
     Pairs are values of the column `by`: by default all of them, the better one first. Whole
     clusters of units are resampled, since neighbours, and the time steps of a unit, err alike.
     """
-    squared = (predictions["predicted"] - predictions["observed"]) ** 2
+    squared = squared_errors(predictions)
     cluster = predictions["unit"].map(clusters)
     sse = squared.groupby([cluster, predictions[by]]).sum().unstack()
     if len(sse) < FEWEST_CLUSTERS:
@@ -111,9 +112,9 @@ def shapley_shares(scores: pd.DataFrame, selections: Sequence[Selection]) -> pd.
     The gains add up to the R2 of all sets. A model needs a score for every subset, and one that
     ignores its covariates has no shares.
     """
-    sets, rows = selections[-1].sets, []
+    sets, rows = selections[-1].sets if selections else (), []
     for model, own in scores.groupby("model", sort=False):
-        r2 = own.set_index("covariates")["r2"].dropna()
+        r2 = own.set_index("covariates")[SKILL].dropna()
         value = {frozenset(each.sets): r2[each.name] for each in selections if each.name in r2}
         value[frozenset()] = 0.0
         if r2.nunique() < 2 or len(value) < 2 ** len(sets):

@@ -30,13 +30,6 @@ def zone_weights(grid: Grid, zones: gpd.GeoSeries, units: gpd.GeoSeries) -> spar
     return weights
 
 
-def misplaced(raster: Floats, weights: sparse.csr_array, truth: Floats) -> float:
-    """The misplaced share of one time step of a map."""
-    counts = np.nan_to_num(raster.ravel())
-    mapped = weights @ counts
-    return misplaced_share(truth, mapped, max(counts.sum() - mapped.sum(), 0))
-
-
 def score_table(
     truth: Floats,
     mapped: Floats,

@@ -11,10 +11,10 @@ from finegrid.core.allocation import allocate
 from finegrid.covariates import imagery
 from finegrid.evaluation.comparison import cross_validate
 from finegrid.experiments import city
-from finegrid.report.page import Section
 from finegrid.report.posterior import forms_section
 from finegrid.runs.base import Run
-from finegrid.runs.comparing import CompareRun, compare
+from finegrid.runs.compare_run import CompareRun
+from finegrid.runs.comparing import compare
 from finegrid.runs.folders import staged_folder
 from finegrid.runs.mapping import make_map
 from finegrid.runs.scoring import score
@@ -50,34 +50,34 @@ def _hourly(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     study = load_study(city.simulate(folder, "small"))
     blocks = gpd.read_parquet(folder / "truth" / "blocks.parquet", columns=["use", "geometry"])
     study = study.replace(report={"places": {"path": blocks, "category": "use"}})
-    compared, mapped = compare(study), make_map(study, draws=200)
+    compared, mapped = compare(study, map=False), make_map(study, draws=200)
     record |= compared.manifest | mapped.manifest | record
     record["notes"] = all_notes(compared.manifest, mapped.manifest)
     with noting(record):
+        forms = _bayes_forms(compared, folder / "truth")
         compared.write(folder)
         mapped.write(folder)
-        maps = [_bayes_forms(compared, folder / "truth"), *mapped.sections()]
-    compared.report(maps, record).write(folder)
+    compared.report([forms_section(forms), *mapped.sections()], record).write(folder)
     return compared.scores
 
 
-def _bayes_forms(compared: CompareRun, truth: Path) -> Section:
+def _bayes_forms(compared: CompareRun, truth: Path) -> pd.DataFrame:
     """The default beside the paper's form, on all covariates and the same folds."""
     study, region, full = compared.study, compared.region, compared.selections[-1]
-    forms = {"bayes": study.model("bayes"), "paper": study.model("bayes", **PAPERS_BAYES)}
-    holdouts = next(iter(compared.holdouts.values()))
-    paper = cross_validate(region, {"paper": forms["paper"]}, [full], holdouts)
+    model = study.model("bayes", **PAPERS_BAYES)
+    paper = cross_validate(region, {"paper": model}, [full], next(iter(compared.holdouts.values())))
     scores = pd.concat([compared.scores, paper.scores])
-    scores = scores[scores["covariates"] == full.name].set_index("model").loc[list(forms)]
+    scores = scores[scores["covariates"] == full.name].set_index("model").loc[["bayes", "paper"]]
     region = region.select(full.layers(region)[0])
     hourly: dict[str, Any] = {
         "table": truth / "blocks_hourly.parquet",
         "id": "block_id",
         "time": "time",
     }
-    maps = (allocate(region, model.fit(region).predict) for model in forms.values())
+    fits = *compared.refits.fit("bayes", [region.layers]), model.fit(region)
+    maps = (allocate(region, fitted.predict) for fitted in fits)
     scored = (score(each, truth / "blocks.parquet", "population", **hourly) for each in maps)
-    return forms_section(scores.assign(misplaced=[each["misplaced"][0] for each in scored]))
+    return scores.assign(misplaced=[each["misplaced"][0] for each in scored])
 
 
 def _csfc(folder: Path, record: dict[str, Any]) -> pd.DataFrame:

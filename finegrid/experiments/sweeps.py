@@ -1,157 +1,23 @@
-"""Sweeps: variants of models, at several resolutions, each put through the same holdouts."""
+"""Any list of variants under several protocols, as the experiments of a paper need."""
 
-import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import product
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
-import numpy as np
-import pandas as pd
-from matplotlib.figure import Figure
-
-from finegrid.evaluation.ablation import Selection
-from finegrid.evaluation.comparison import cross_validate
-from finegrid.evaluation.resuming import key_of, resumable
-from finegrid.io.documents import validate
-from finegrid.models.base import Model
-from finegrid.report.page import Section
-from finegrid.report.sweeps import sweep_figure, sweep_section
-from finegrid.study.document import Study, load_study
-from finegrid.study.protocols import holdouts_by_split
-from finegrid.study.settings import SweepSettings
-
-SCORES = ["covariates", "r2", "rmse", "mae", "density_r2", "seconds", "status", "reason"]
-PREDICTIONS = ["fold", "unit", "time", "area_km2", "observed", "predicted"]
-# Lists of values by parameter.
-ParameterLists = Mapping[str, Sequence[Any]]
-
-
-@dataclass(frozen=True, eq=False)
-class Variant:
-    """A model, the columns that name it in a table, and its cell size if not the study's own."""
-
-    model: Model
-    labels: Mapping[str, Any]
-    resolution: float | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Sweep:
-    """`scores` has a row per variant and protocol. Its column `run` joins it to `predictions`."""
-
-    scores: pd.DataFrame
-    predictions: pd.DataFrame = field(repr=False)
-    labels: list[str]
-
-    def figure(self) -> Figure:
-        """Each model's RMSE against what was varied."""
-        return sweep_figure(self.scores, self.labels)
-
-    def section(self) -> Section:
-        return sweep_section(self.scores, self.labels)
-
-
-def sweep(
-    study: str | Path | Study,
-    models: Mapping[str, ParameterLists | Model] | None = None,
-    *,
-    resolution: Sequence[float] | None = None,
-) -> Sweep:
-    """Score every combination of parameters and resolutions, under the study's protocol.
-
-    `models` gives, by name, lists of values for parameters, or else a model to take as it is.
-    The arguments override the keys of the same names under [sweep].
-    """
-    study = load_study(study)
-    keys = dict(study.sweep or {})
-    objects = {name: each for name, each in (models or {}).items() if isinstance(each, Model)}
-    if models is not None:
-        keys["models"] = {name: {} if name in objects else each for name, each in models.items()}
-    if resolution is not None:
-        keys["resolution"] = resolution
-    settings = validate(keys, SweepSettings, source="[sweep]", folder=Path())
-    tables = settings.models or {name: {} for name in study.compare.models}
-    sizes: list[float | None] = [*dict.fromkeys(settings.resolution)] or [None]
-    variants = []
-    for name, table in tables.items():
-        for values in product(*table.values()):
-            changes = dict(zip(table, values, strict=True))
-            model = objects[name] if name in objects else study.model(name, **changes)
-            labels = {"model": name} | {_column(key): _cell(each) for key, each in changes.items()}
-            variants += [Variant(model, labels, size) for size in sizes]
-    return score_variants(study, variants)
+from finegrid.evaluation.resuming import resumable
+from finegrid.runs.sweeping import Sweep, Variant, by_grid, gathered, score_on_grid
+from finegrid.study.document import Study
 
 
 def score_variants(
     study: Study, variants: Sequence[Variant], protocols: Sequence[str] | None = None
 ) -> Sweep:
-    """Score variants on all covariates. Those that are the same model are fitted only once."""
-    rows: dict[tuple[int, int], dict[str, Any]] = {}
-    predictions: list[pd.DataFrame] = []
-    with resumable():
-        for size in dict.fromkeys(variant.resolution for variant in variants):
-            gridded = at_resolution(study, size)
-            region = gridded.region().observed()
-            chosen = {at: each for at, each in enumerate(variants) if each.resolution == size}
-            names, models = _distinct(chosen)
-            # Kept apart from a comparison's fits, or a fresh run would claim to be resuming.
-            inputs = (identity := gridded.inputs.identity) and f"sweep of {identity}"
-            for turn, protocol in enumerate(protocols or [study.compare.protocol]):
-                splits = holdouts_by_split(study.replace(compare={"protocol": protocol}), region)
-                holdouts, everything = next(iter(splits.values())), Selection(tuple(region.sets))
-                done = cross_validate(region, models, [everything], holdouts, inputs=inputs)
-                scores = done.scores.set_index("model")[SCORES]
-                run = {name: len(predictions) + at for at, name in enumerate(models)}
-                predictions += [
-                    done.predictions.loc[done.predictions["model"] == name, PREDICTIONS]
-                    for name in models
-                ]
-                where = {"resolution": size or region.grid.cell_size[1], "protocol": protocol}
-                for at, name in names.items():
-                    rows[at, turn] = {**variants[at].labels, **where, **scores.loc[name]}
-                    rows[at, turn]["run"] = run[name]
-    labels = list(dict.fromkeys(key for variant in variants for key in variant.labels))
-    table = pd.DataFrame([rows[key] for key in sorted(rows)])
-    table = table[[*labels, "resolution", "protocol", *SCORES, "run"]]
-    # Whole numbers stay whole beside the blanks of models that lack the parameter.
-    table[[*labels, "resolution"]] = table[[*labels, "resolution"]].convert_dtypes()
-    joined = pd.concat(dict(enumerate(predictions)), names=["run"]).reset_index("run")
-    return Sweep(table, joined.reset_index(drop=True), labels)
+    """Score variants on all covariates, with a row for each under each protocol.
 
-
-def at_resolution(study: Study, resolution: float | None) -> Study:
-    """The study on cells of another size. It is the same object, region and all, if it has them."""
-    if resolution is None or resolution == study.grid.resolution:
-        return study
-    return study.replace(grid={"resolution": resolution, "like": None, "variable": None})
-
-
-def _distinct(variants: Mapping[int, Variant]) -> tuple[dict[int, str], dict[str, Model]]:
-    """A name for each variant, shared by equal models, and the model of each name."""
-    known: dict[object, str] = {}
-    names, models = {}, {}
-    for at, variant in variants.items():
-        name = f"{', '.join(map(str, variant.labels.values()))} (variant {at + 1})"
-        names[at] = known.setdefault(key_of(variant.model) or id(variant.model), name)
-        models[names[at]] = variant.model
-    return names, models
-
-
-def _column(parameter: str) -> str:
-    taken = parameter in ("model", "resolution", "protocol", "run", *SCORES)
-    return f"{parameter}_parameter" if taken else parameter
-
-
-def _cell(value: Any) -> Any:
-    """A parameter's value as one entry of a table.
-
-    >>> [_cell(each) for each in (3, ["buildings", "filter"], [], {"depth": 2})]
-    [3, 'buildings + filter', 'none', '{"depth": 2}']
+    A grid is built once for all protocols, and variants that are the same model share their fits.
     """
-    if isinstance(value, list | tuple):
-        return " + ".join(map(str, value)) or "none"
-    if isinstance(value, Mapping):
-        return json.dumps(value, default=str)
-    return value if np.isscalar(value) else str(value)
+    with resumable():
+        parts = [
+            score_on_grid(gridded, chosen, protocol)
+            for gridded, chosen in by_grid(study, variants)
+            for protocol in protocols or [study.compare.protocol]
+        ]
+    return gathered(variants, parts)

@@ -1,22 +1,19 @@
 """What the models make of their covariates."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
-from finegrid.core.region import Region
+from finegrid.core.units import Units
+from finegrid.evaluation.effects import Effects
 from finegrid.evaluation.explanation import CELLS_PER_UNIT, Importance
 from finegrid.report.cartography import UnitMap, colour_bar, map_panels
 from finegrid.report.page import Chart, Content, Section, Table
 from finegrid.report.style import COLOURS, DIVERGING, INK, label_rows, panels, short, styled, tick
 from finegrid.report.words import joined, percent
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 MOST_BARS, MOST_CURVES, MOST_CORRELATED, MOST_SURFACES = 18, 8, 30, 6
 
@@ -85,16 +82,15 @@ def correlations_figure(correlations: pd.DataFrame) -> Figure:
 
 
 @styled
-def coefficients_figure(coefficients: "xr.Dataset", region: Region) -> Figure:
-    """Maps of the largest local coefficients, which were evaluated at `region.xy`."""
-    spread = np.array([region.column(layer).std() for layer in region.layers])
-    effects = coefficients["estimate"].mean("time").to_numpy()[:, 1:] * spread
+def coefficients_figure(per_sd: pd.DataFrame, units: Units) -> Figure:
+    """Maps of the largest local coefficients, from `Effects.per_sd`."""
+    effects = per_sd.to_numpy()
     largest = np.argsort(-np.abs(effects).mean(axis=0))[:MOST_SURFACES]
-    maps = UnitMap(region.units.geometry)
+    maps = UnitMap(units.geometry)
     figure, all_axes = map_panels(len(largest), maps.aspect)
     norm = CenteredNorm(halfrange=np.quantile(np.abs(effects[:, largest]), 0.99) or 1)
     for axes, term in zip(all_axes, largest, strict=True):
-        name = region.layers[term].name
+        name = per_sd.columns[term]
         drawn = maps.draw(axes, name, array=effects[:, term], cmap=DIVERGING, norm=norm)
     colour_bar(figure, drawn, all_axes, "Count per km², per SD of the layer")
     return figure
@@ -114,14 +110,9 @@ def importance_section(importances: Mapping[str, Importance]) -> Section:
     return section
 
 
-def effects_section(
-    model: str,
-    region: Region,
-    dependence: pd.DataFrame,
-    correlations: pd.DataFrame,
-    coefficients: "xr.Dataset | None" = None,
-) -> Section:
+def effects_section(model: str, effects: Effects, units: Units) -> Section:
     """How the map's model responds to each covariate, and how these go together."""
+    dependence, correlations = effects.dependence, effects.correlations
     blocks: list[Content] = []
     if (dependence.groupby("layer")["density"].agg(np.ptp) > 0).any():
         caption = (
@@ -131,11 +122,9 @@ def effects_section(
         )
         blocks.append(Chart(dependence_figure(dependence), caption))
         blocks.append(Table("partial_dependence", dependence, "Partial dependence.", folded=True))
-    if coefficients is not None:
+    if (table := effects.coefficients) is not None:
         caption = f"The local coefficients of {model} at the units' centres, averaged over time."
-        table = coefficients.mean("time").assign_coords(place=region.units.ids).to_dataframe()
-        table = table[["estimate", "standard_error"]].rename_axis(index={"place": "unit"})
-        blocks.append(Chart(coefficients_figure(coefficients, region), caption))
+        blocks.append(Chart(coefficients_figure(effects.per_sd, units), caption))
         blocks.append(Table("local_coefficients", table, "Local coefficients.", folded=True))
     caption = "Correlations of unit means. Covariates that go together share their importance."
     blocks.append(Chart(correlations_figure(correlations), caption))

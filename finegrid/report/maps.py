@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
+from finegrid.core.times import Times
 from finegrid.core.units import Units
-from finegrid.models.base import Flag
 from finegrid.report.cartography import FIGURE_PIXELS, pictures_figure
 from finegrid.report.overview import Overview
 from finegrid.report.page import Chart, Section, Table
@@ -95,16 +95,24 @@ def flag_figure(counts: CountMap, flagged: Bools) -> Figure:
     return pictures_figure(view, {"": picture}, "Share of cells flagged", norm=Normalize(0, 1))
 
 
-def flag_section(counts: CountMap, flag: Flag, flagged: Bools) -> Section:
+def flag_section(counts: CountMap, name: str, meaning: str, flagged: Bools) -> Section:
     pieces = flagged[counts.overlap.cell]
     area = ratio(counts.overlap.area.sum(where=pieces), counts.overlap.area.sum())
     held = ratio(counts.counts.sum(where=pieces[:, None]), counts.counts.sum())
     finding = (
-        f"Cells that {flag.meaning} make up {percent(float(area))} of the area, and hold "
+        f"Cells that {meaning} make up {percent(float(area))} of the area, and hold "
         f"{percent(float(held))} of the mapped count."
     )
-    chart = Chart(flag_figure(counts, flagged), f"Cells that {flag.meaning} ({flag.name}.tif).")
-    return Section(f"{flag.name.capitalize()} cells", [finding, chart], [finding])
+    chart = Chart(flag_figure(counts, flagged), f"Cells that {meaning} ({name}.tif).")
+    return Section(f"{name.capitalize()} cells", [finding, chart], [finding])
+
+
+def selections_section(model: str, maps: Mapping[str, CountMap], times: Times) -> Section:
+    """`maps` holds one of the study's `times` under each selection of covariates."""
+    shown = next(iter(maps.values())).times.labels[0]
+    when = f" at {step_labels(times)[times.labels.index(shown)]}" if len(times) > 1 else ""
+    caption = f"The map of {model}{when} under each selection of covariates."
+    return Section("The map by covariates", [Chart(selections_figure(maps.items()), caption)])
 
 
 def groups_section(counts: CountMap) -> Section:

@@ -69,6 +69,11 @@ class Section:
     methods: list[str] = field(default_factory=list)
 
 
+def missing_sections(reasons: Mapping[str, str]) -> list[Section]:
+    """For each analysis that could not be made, a section of its title that says why."""
+    return [Section(x, [f"This section could not be made. {why}"]) for x, why in reasons.items()]
+
+
 @dataclass(frozen=True, eq=False)
 class Page:
     """`facts` stand under the title. A run's `manifest` gives the notes and the provenance."""

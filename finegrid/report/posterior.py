@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from finegrid.core.arrays import Floats
+from finegrid.evaluation.effects import ParameterDraws
 from finegrid.models.bayes.priors import Hyper
 from finegrid.report.page import Chart, Section, Table
 from finegrid.report.style import COLOURS, MUTED, panels, series_styles, short, styled, tick
@@ -77,13 +78,14 @@ def coefficients_section(model: str, draws: Mapping[str, pd.DataFrame]) -> Secti
     return Section("Coefficients by covariates", _coefficients(model, draws))
 
 
-def posterior_section(model: str, posterior: pd.DataFrame, prior: pd.DataFrame) -> Section:
+def posterior_section(model: str, draws: ParameterDraws) -> Section:
+    model += " (all days pooled)" * draws.pooled
     caption = (
         "Hyperparameters against their priors, each curve scaled to its peak. Where the two "
         "agree, the counts say little and the prior decides."
     )
-    chart = Chart(hyperparameters_figure(posterior, prior), caption)
-    return Section("The posterior", [*_coefficients(model, {model: posterior}), chart])
+    chart = Chart(hyperparameters_figure(draws.posterior, draws.prior), caption)
+    return Section("The posterior", [*_coefficients(model, {model: draws.posterior}), chart])
 
 
 def forms_section(scores: pd.DataFrame) -> Section:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from finegrid.evaluation.comparison import Comparison
+from finegrid.evaluation.ranking import ERROR, best_rows
 from finegrid.report.page import Chart, Section, Table
 from finegrid.report.style import (
     MUTED,
@@ -123,15 +124,10 @@ def predictions_figure(comparison: Comparison) -> Figure:
     return figure
 
 
-def best_rows(scores: pd.DataFrame) -> pd.DataFrame:
-    """Each model's row with the lowest RMSE, the best model first."""
-    return scores.dropna(subset="rmse").sort_values("rmse", kind="stable").drop_duplicates("model")
-
-
 def scores_section(comparison: Comparison, protocol: str) -> Section:
     """`protocol` says in a few sentences how the scores were made."""
     scores, best = comparison.scores, best_rows(comparison.scores)
-    section = Section("Models compared", methods=[protocol, _METHODS])
+    section = Section("Models compared", methods=[*filter(None, [protocol]), _METHODS])
     if best.empty:
         section.findings.append("No model could be scored. The table of reasons says why.")
     else:
@@ -195,8 +191,8 @@ def _findings(scores: pd.DataFrame, best: pd.DataFrame) -> list[str]:
 
 def _indifferent(scores: pd.DataFrame) -> pd.Series:
     """The rows of models that score the same under several selections, and so have no best."""
-    rmse = scores.groupby("model")["rmse"]
-    return (rmse.transform("nunique", dropna=False) == 1) & (rmse.transform("count") > 1)
+    errors = scores.groupby("model")[ERROR]
+    return (errors.transform("nunique", dropna=False) == 1) & (errors.transform("count") > 1)
 
 
 def _is_incremental(names: list[str]) -> bool:

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from finegrid.evaluation.ranking import ranked
 from finegrid.report.page import Chart, Section, Table
 from finegrid.report.style import COLOURS, legend_below, panels, series_styles, short, styled, tick
 from finegrid.report.words import joined, number
@@ -55,9 +56,9 @@ def sweep_section(scores: pd.DataFrame, labels: Sequence[str]) -> Section:
     shown = [*labels, "resolution", "r2", "rmse", "mae", "status", "reason"]
     table = scores[shown].loc[:, lambda rows: (rows.astype(str) != "").any()]
     section = Section("Sweep", [Table("sweep", table, "Every combination.", len(table) > 20)])
-    if scores["rmse"].isna().all():
+    if (scored := ranked(scores)).empty:
         return section
-    best = scores.loc[scores["rmse"].idxmin()]
+    best = scored.iloc[0]
     settings = [f"{key} = {best[key]}" for key in labels[1:] if pd.notna(best[key])]
     section.findings = [
         f"Of {len(scores)} swept combinations, the lowest RMSE is {number(best['rmse'])}: "

@@ -8,11 +8,11 @@ from matplotlib.figure import Figure
 
 from finegrid.core.arrays import Floats
 from finegrid.core.maps import CountMap
+from finegrid.evaluation.ranking import best_rows
 from finegrid.report.cartography import pictures_figure
 from finegrid.report.maps import FIGURE_PIXELS
 from finegrid.report.overview import Overview
 from finegrid.report.page import Chart, Section
-from finegrid.report.scores import best_rows
 from finegrid.report.style import MUTED, legend_below, panels, series_styles, styled
 from finegrid.report.words import joined, number, percent, step_labels
 from finegrid.uncertainty.calibration import HeldOutCounts

@@ -14,7 +14,8 @@ from finegrid.core.maps import CountMap
 from finegrid.io.documents import validate
 from finegrid.io.options import VectorOptions
 from finegrid.io.vectors import VectorSource, read_features
-from finegrid.runs.mapping import MapRun, load_run
+from finegrid.runs.map_run import MapRun
+from finegrid.runs.reopening import load_map
 from finegrid.runtime.errors import InputError, listing
 from finegrid.uncertainty.summaries import zone_summaries
 
@@ -36,7 +37,7 @@ def aggregate(
     each zone's mean over all steps. A study with groups adds `mean_GROUP` for each.
     `reading` takes the keys of a vector file, such as `layer`.
     """
-    run = run if isinstance(run, MapRun) else load_run(run)
+    run = run if isinstance(run, MapRun) else load_map(Path(run))
     features = read_features(
         zones,
         columns=[id] if id else (),

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class Run(ABC):
-    """A subclass has a `manifest`, defines `write` and `report`, and inherits the rest."""
+    """A subclass has a `manifest`, defines `write` and `report`, and inherits the rest.
+
+    Both draw on plain data that was computed beforehand, and fit nothing.
+    """
 
     manifest: dict[str, Any]
 
@@ -35,8 +38,11 @@ class Run(ABC):
             self.write(folder)
         self.report().write(folder)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {self.manifest.get('name')!r}>"
+
     def _preview(self) -> "Page":
-        """What a notebook shows. A run whose report fits further models shows less."""
+        """What a notebook shows. A run with a long report shows less."""
         return self.report()
 
     def _repr_html_(self) -> str:

@@ -1,5 +1,6 @@
 """What a run folder records so that its numbers can be reproduced."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from finegrid.runtime.hashing import package_versions
@@ -19,7 +20,7 @@ def heading(command: str, study: BaseStudy) -> dict[str, Any]:
 
 
 def manifest(
-    command: str, study: BaseStudy, notes: list[Message], **details: Any
+    command: str, study: BaseStudy, notes: Iterable[Message], **details: Any
 ) -> dict[str, Any]:
     return {
         **heading(command, study),

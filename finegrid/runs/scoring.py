@@ -26,7 +26,8 @@ from finegrid.io.tables import TableSource
 from finegrid.io.truth import read_truth
 from finegrid.io.vectors import VectorSource, read_features
 from finegrid.runs.aggregating import lay_zones, zone_statistics
-from finegrid.runs.mapping import MapRun, load_run
+from finegrid.runs.map_run import MapRun
+from finegrid.runs.reopening import load_map
 from finegrid.runtime.errors import InputError, listing, require_choice
 
 log = logging.getLogger(__name__)
@@ -120,7 +121,7 @@ def _as_run(source: object) -> MapRun | None:
         return MapRun(source, {})
     if isinstance(source, str | Path) and (folder := Path(source)).is_dir():
         is_zarr = any((folder / name).exists() for name in ("zarr.json", ".zgroup"))
-        return None if is_zarr else load_run(folder)
+        return None if is_zarr else load_map(folder)
     return source if isinstance(source, MapRun) else None
 
 

@@ -7,7 +7,6 @@ import geopandas as gpd
 import numpy as np
 from affine import Affine
 from pyproj import CRS
-from pyproj.exceptions import CRSError
 
 from finegrid.core.arrays import Bools, stretches, sum_by
 from finegrid.core.grid import Grid
@@ -17,8 +16,6 @@ from finegrid.core.times import Times
 from finegrid.core.units import Units
 from finegrid.io.large import write_zarr
 from finegrid.io.writers import count_dtype, write_array, write_geotiff, write_netcdf
-from finegrid.runs.manifests import Manifest, check_outputs
-from finegrid.runtime.errors import InputError
 from finegrid.runtime.scratch import scratch
 
 # A NetCDF file is put together in memory, where this many values take up to 2 GB.
@@ -44,7 +41,7 @@ def write_flag(path: Path, counts: CountMap, flagged: Bools) -> None:
 
 
 def save_map(folder: Path, counts: CountMap) -> None:
-    """Store all that `load_map` needs."""
+    """Store all that `read_map` needs."""
     folder.mkdir(parents=True)
     units, overlap, grid = counts.units, counts.overlap, counts.grid
     zone = getattr(counts.times.index, "tz", None)
@@ -73,45 +70,38 @@ def save_map(folder: Path, counts: CountMap) -> None:
         write_array(folder / f"{name}.npy", array)
 
 
-def load_map(run: Path, manifest: Manifest) -> CountMap:
-    """Open the map in a run folder. Its arrays are checked, and then stay on disk."""
-    folder = run / "pieces"
+def read_array(path: Path) -> np.ndarray:
+    return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+
+
+def read_map(folder: Path) -> CountMap:
+    """The inverse of `save_map`. Its arrays stay on disk."""
 
     def array(name: str) -> np.ndarray:
-        return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+        return read_array(folder / f"{name}.npy")
 
-    try:
-        check_outputs(run, manifest, "pieces/")
-        layout = json.loads((folder / "layout.json").read_text("utf-8"))
-        grid = Grid(CRS(layout["crs"]), Affine(*layout["transform"]), tuple(layout["shape"]))
-        frame = gpd.read_parquet(folder / "units.parquet")
-        groups = dict(enumerate(layout.get("groups", ()), start=1))
-        units = Units(
-            frame["id"].to_numpy(object),
-            frame.geometry,
-            array("unit_counts"),
-            Times.from_names(layout["times"], layout["timezone"], layout.get("time_kind")),
-            frame["parent"].to_numpy(object) if "parent" in frame else None,
-            {name: array(f"unit_counts_{index}") for index, name in groups.items()},
-        )
-        overlap = Overlap(grid, array("starts"), array("cell"), array("area"))
-        counts, steps = array("counts"), len(units.times)
-        found = counts.shape, units.counts.shape, overlap.starts[len(units) :].tolist()
-        if found != ((len(overlap), steps), (len(units), steps), [len(overlap.area)]):
-            raise ValueError("its files come from different runs")
-        parts = {name: array(f"counts_{index}") for index, name in groups.items()}
-        found_map = CountMap(units, overlap, counts, parts)
-        if "outputs" not in manifest:
-            _check_pieces(found_map)
-        return found_map
-    except (OSError, ValueError, IndexError, KeyError, TypeError, EOFError, CRSError) as error:
-        raise InputError(
-            f"{run} holds no whole map ({error}). If it is damaged, copy it again, or make one "
-            "with `finegrid map`."
-        ) from None
+    layout = json.loads((folder / "layout.json").read_text("utf-8"))
+    grid = Grid(CRS(layout["crs"]), Affine(*layout["transform"]), tuple(layout["shape"]))
+    frame = gpd.read_parquet(folder / "units.parquet")
+    groups = dict(enumerate(layout.get("groups", ()), start=1))
+    units = Units(
+        frame["id"].to_numpy(object),
+        frame.geometry,
+        array("unit_counts"),
+        Times.from_names(layout["times"], layout["timezone"], layout.get("time_kind")),
+        frame["parent"].to_numpy(object) if "parent" in frame else None,
+        {name: array(f"unit_counts_{index}") for index, name in groups.items()},
+    )
+    overlap = Overlap(grid, array("starts"), array("cell"), array("area"))
+    counts, steps = array("counts"), len(units.times)
+    found = counts.shape, units.counts.shape, overlap.starts[len(units) :].tolist()
+    if found != ((len(overlap), steps), (len(units), steps), [len(overlap.area)]):
+        raise ValueError("its files come from different runs")
+    parts = {name: array(f"counts_{index}") for index, name in groups.items()}
+    return CountMap(units, overlap, counts, parts)
 
 
-def _check_pieces(counts: CountMap) -> None:
+def check_pieces(counts: CountMap) -> None:
     """What shows damage in a run that recorded no checksums."""
     units, cell = counts.units, counts.overlap.cell
     for part in stretches(len(cell) - 1):

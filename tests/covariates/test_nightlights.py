@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from finegrid import InputError, Study, make_map
 from finegrid.core.times import Times
 from finegrid.covariates.nightlights import repaired
-from finegrid.evaluation.scoring import misplaced, zone_weights
+from finegrid.runs.scoring import score
 from tests.builders import box
 from tests.covariates.inputs import GRID, bind, build, frame, tif
 
@@ -174,6 +174,5 @@ def test_mumbai_scored_on_electoral_wards(data):
     for model in ("area", "proportional", "rf"):
         counts = make_map(study, model).map
         np.testing.assert_allclose(counts.unit_totals(), counts.units.counts, 1e-9)
-        weights = zone_weights(counts.grid, wards.geometry, counts.units.geometry)
-        shares[model] = misplaced(counts.raster(), weights, wards["population"].to_numpy(float))
+        shares[model] = score(counts, wards, "population")["misplaced"][0]
     assert max(shares["proportional"], shares["rf"]) < shares["area"], shares

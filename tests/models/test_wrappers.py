@@ -11,6 +11,7 @@ import pytest
 
 from finegrid.core.times import Times
 from finegrid.core.views import region_during
+from finegrid.evaluation.effects import effects, parameter_draws
 from finegrid.models.area import Area
 from finegrid.models.base import Flag, Model, Predictive, Probabilistic
 from finegrid.models.bayes import Bayes
@@ -20,8 +21,8 @@ from finegrid.models.daily import day_by_day
 from finegrid.models.gtwr import GTWR
 from finegrid.models.pycnophylactic import Pycnophylactic
 from finegrid.models.wrapper import Wrapper
-from finegrid.runs.reporting import effect_sections
-from finegrid.runs.uncertainty import posterior_sections
+from finegrid.report.explanation import effects_section
+from finegrid.report.posterior import posterior_section
 from finegrid.runtime.errors import InputError
 from finegrid.uncertainty.calibration import held_out_counts
 
@@ -148,11 +149,11 @@ def test_own_distributions_are_checked_unless_a_stand_in_made_them(wrap, days):
 def test_the_report_shows_a_wrapped_posterior_and_local_coefficients(days):
     bayes = WRAPPERS["both"](Bayes()).fit(days)
     assert bayes.count_quantiles(days, LEVELS).shape == (40, 4, 3)
-    [section] = posterior_sections("bayes", bayes)
+    section = posterior_section("bayes", parameter_draws(bayes))
     assert len(section.blocks) == 2
     local = day_by_day(GTWR()).fit(days)
     assert local.coefficients(days.xy).time.values.tolist() == days.times.names
-    [section] = effect_sections("gtwr", local, days)
+    section = effects_section("gtwr", effects(local, days), days.units)
     assert "local_coefficients" in [getattr(block, "name", "") for block in section.blocks]
 
 

@@ -42,7 +42,7 @@ def report(tmp_path_factory):
     mapped = fg.make_map(study, "lm")
     counts = mapped.map
     viewer = map_section(counts, "lm", {"SD": lambda step: np.sqrt(counts.raster(step))})
-    page = fg.compare(study, ["area", "lm"]).report([viewer, *mapped.sections()[1:]])
+    page = fg.compare(study, ["area", "lm"], map=False).report([viewer, *mapped.sections()[1:]])
     return counts, page, page.write(tmp_path_factory.mktemp("report"))
 
 

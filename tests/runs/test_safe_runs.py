@@ -73,7 +73,8 @@ def fits_of(study, allowed=None, model=None):
     """How many of three folds a comparison fits, and its result."""
     Counted.fits, Counted.allowed = 0, allowed
     with computing(workers=1):
-        run = compare(study, {"counted": model or Counted()})
+        scores_alone = load_study(study).replace(report={"explain": [], "map": False})
+        run = compare(scores_alone, {"counted": model or Counted()})
     return Counted.fits, run
 
 

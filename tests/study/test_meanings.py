@@ -15,7 +15,7 @@ import finegrid as fg
 from finegrid import InputError
 from finegrid.core.views import region_during
 from finegrid.io.vectors import read_features
-from finegrid.runs.stored_map import load_map, save_map
+from finegrid.runs.stored_map import read_map, save_map
 from tests.builders import CRS, box
 from tests.studies import frame, study_of
 
@@ -103,7 +103,7 @@ def test_a_folder_that_names_no_kind_holds_hours(tmp_path):
     layout = json.loads((tmp_path / "pieces" / "layout.json").read_text())
     assert layout.pop("time_kind") == "number"
     (tmp_path / "pieces" / "layout.json").write_text(json.dumps(layout))
-    assert load_map(tmp_path, {}).times.kind == "hour"
+    assert read_map(tmp_path / "pieces").times.kind == "hour"
 
 
 @pytest.mark.parametrize(

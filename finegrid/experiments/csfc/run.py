@@ -1,9 +1,8 @@
 """`finegrid recipe csfc`: the paper's experiments as one sweep, and the method's map."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,20 +15,22 @@ from finegrid.evaluation.differences import paired_differences, unit_clusters
 from finegrid.experiments.csfc import errors, figures
 from finegrid.experiments.csfc.error_figures import accuracy_section, errors_section, scatter_chart
 from finegrid.experiments.csfc.plan import COMPLETE, GRADES, TFC, RecipePlan, with_paper_measures
-from finegrid.experiments.sweeps import Sweep, at_resolution, score_variants
+from finegrid.experiments.sweeps import score_variants
 from finegrid.io.documents import validate
 from finegrid.io.rasters import RasterSource
 from finegrid.io.writers import write_csv
 from finegrid.models.parameters import require
 from finegrid.report.maps import map_section
-from finegrid.report.page import Page, Section
+from finegrid.report.page import Page
+from finegrid.report.protocols import protocol_text
 from finegrid.report.sweeps import PROTOCOLS
 from finegrid.runs.base import Run
-from finegrid.runs.mapping import MapRun, make_map
-from finegrid.runs.reporting import attempt, protocol_text
+from finegrid.runs.map_run import MapRun
+from finegrid.runs.mapping import make_map
 from finegrid.runs.scoring import raster_sums
+from finegrid.runs.sweeping import Sweep, at_resolution
 from finegrid.runtime.errors import InputError
-from finegrid.runtime.messages import all_notes, noting, recording
+from finegrid.runtime.messages import all_notes, recording
 from finegrid.study.document import Study, load_study
 from finegrid.study.protocols import holdouts_by_split
 from finegrid.study.settings import SweepSettings
@@ -39,124 +40,64 @@ RESOLUTIONS, LEVELS, TEMPLATES = (100, 200, 500), tuple(range(2, 9)), (3, 5, 7, 
 GAINS = ["step", "resolution", "protocol", "rmse_without", "rmse_with", "change", "low", "high"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class CsfcRun(Run):
-    """Every experiment's scores, and the complete method's map on the finest grid."""
+    """Every experiment's scores, and the complete method's map on the finest grid.
 
-    sweep: Sweep = field(repr=False)
-    mapped: MapRun = field(repr=False)
-    plan: RecipePlan = field(repr=False)
-    outside: Mapping[str, Floats] = field(repr=False)
+    `scores` has the stages of the method and its rivals on that grid, on units not trained on.
+    `gains` has the relative change in RMSE that each step makes, with a 95% interval. `errors` has,
+    by unit, the complete method's errors under each protocol and those of the `outside` rasters.
+    `stage_errors` has the same for the variants of the experiments "features" and "corrections".
+    """
+
+    sweep: Sweep
+    mapped: MapRun
+    scores: pd.DataFrame
+    gains: pd.DataFrame
+    errors: pd.DataFrame
+    stage_errors: Mapping[str, pd.DataFrame]
+    outside: Mapping[str, Floats]
     skipped: Mapping[str, str]
-    manifest: dict[str, Any] = field(repr=False)
-
-    @property
-    def scores(self) -> pd.DataFrame:
-        """The stages of the method and its rivals on the finest grid, on units not trained on."""
-        rows = self._finest(self.plan.study.compare.protocol)
-        return rows.drop(columns="experiment").dropna(axis=1, how="all").reset_index(drop=True)
-
-    @cached_property
-    def gains(self) -> pd.DataFrame:
-        """The relative change in RMSE that each step makes, with a 95% interval."""
-        clusters, rows = unit_clusters(self._region, seed=self.plan.study.seed), []
-        for (resolution, protocol), own in self._named.groupby(["resolution", "protocol"]):
-            pairs = self.plan.changes(resolution)
-            predictions = own[["model", "run"]].merge(self.sweep.predictions)
-            found = paired_differences(
-                predictions, "model", clusters, pairs, seed=self.plan.study.seed
-            )
-            rows += [
-                (pairs[first, second], resolution, protocol, without, with_, change, low, high)
-                for first, second, with_, without, change, low, high, _ in found.to_numpy()
-            ]
-        return pd.DataFrame(rows, columns=GAINS)
-
-    @cached_property
-    def errors(self) -> pd.DataFrame:
-        """By unit: the complete method's errors under each protocol, and the outside rasters'."""
-        protocols = self.sweep.scores["protocol"].unique()
-        ours = {
-            f"CSFC, {PROTOCOLS[each].split(',')[0].lower()}": self._by_unit(COMPLETE, each)
-            for each in protocols
-        }
-        return errors.unit_errors(self._region, ours | dict(self.outside))
+    method: str
+    manifest: dict[str, Any]
 
     @property
     def importance(self) -> pd.DataFrame:
         """The share of the forest's fit that each level of each graded layer accounts for."""
-        assert self.mapped.model is not None
-        table = self.mapped.model.tables()["gini_importance"]
+        table = self.mapped.tables["gini_importance"]
         return table.groupby(["layer", "level"], sort=False)["importance"].mean().reset_index()
 
     def write(self, folder: Path) -> None:
         self.mapped.write(folder)
-        scores = self.scores
-        write_csv(folder / "scores.csv", scores)
+        write_csv(folder / "scores.csv", self.scores)
         write_csv(folder / "sweep.csv", self.sweep.scores)
         write_csv(folder / "errors.csv", self.errors)
-        predictions = scores[["model", "covariates", "run"]].merge(self.sweep.predictions)
+        predictions = self.scores[["model", "covariates", "run"]].merge(self.sweep.predictions)
         predictions.to_parquet(folder / "predictions.parquet", index=False)
 
     def report(self) -> Page:
-        scores, study = self.sweep.scores, self.plan.study
-        held_out = protocol_text(study.compare, holdouts_by_split(study, self._region))
-        stages = list(self.plan.steps(self.plan.resolutions[0]))[1 : len(self.plan.ancillary) + 1]
-
-        def scattered(section: Callable[[pd.DataFrame], Section], models: list[str]) -> Section:
-            built = section(scores)
-            protocol = study.compare.protocol
-            mapped = {name: self._by_unit(name, protocol) for name in models}
-            if mapped:
-                by_unit = errors.unit_errors(self._region, mapped)
-                built.blocks.insert(-1, scatter_chart(by_unit, f"{PROTOCOLS[protocol]}. "))
-            return built
-
-        builders: dict[str, Callable[[], Section]] = {
-            "What each step gains": lambda: figures.gains_section(
-                self.gains, scores, self.skipped, held_out
-            ),
-            "Number of levels": lambda: figures.levels_section(scores),
-            "Grades or densities": partial(scattered, figures.features_section, [TFC, GRADES]),
-            "POI types and levels": lambda: figures.importance_section(self.importance),
-            "Corrections": partial(scattered, figures.corrections_section, stages),
-            "Size of the filter": lambda: figures.filter_section(scores),
-            "Against other maps": lambda: accuracy_section(
-                scores, errors.scores_by_class(self.errors), list(self.outside)
-            ),
-            "Errors by density": lambda: errors_section(
-                self.errors,
-                errors.scores_by_class(self.errors),
-                errors.error_ranges(self.errors),
-                self._region.units.geometry,
-            ),
-            "The map": lambda: map_section(self.mapped.map, "csfc"),
+        scores, by_class = self.sweep.scores, errors.scores_by_class(self.errors)
+        stages = {
+            "features": figures.features_section(scores),
+            "corrections": figures.corrections_section(scores),
         }
-        with noting(self.manifest):
-            sections = [each for title, build in builders.items() for each in attempt(title, build)]
-        return Page(self.manifest["name"], sections, self.manifest, self.mapped.facts)
-
-    @cached_property
-    def _region(self) -> Region:
-        return self.plan.study.region().observed()
-
-    @property
-    def _named(self) -> pd.DataFrame:
-        """One row for each variant that its name alone tells apart."""
-        rows = self.sweep.scores
-        rows = rows[~rows["experiment"].isin(["levels", "filter"])]
-        return rows.drop_duplicates(["model", "resolution", "protocol"])
-
-    def _finest(self, protocol: str) -> pd.DataFrame:
-        rows = self._named
-        return rows[
-            (rows["protocol"] == protocol) & (rows["resolution"] == self.plan.resolutions[0])
+        protocol = PROTOCOLS[self.scores["protocol"].iloc[0]]
+        for experiment, by_unit in self.stage_errors.items():
+            stages[experiment].blocks.insert(-1, scatter_chart(by_unit, f"{protocol}. "))
+        units = self.mapped.map.units
+        shapes = units.take(units.observed).geometry
+        sections = [
+            figures.gains_section(self.gains, scores, self.skipped, self.method),
+            figures.levels_section(scores),
+            stages["features"],
+            figures.importance_section(self.importance),
+            stages["corrections"],
+            figures.filter_section(scores),
+            accuracy_section(scores, by_class, list(self.outside)),
+            errors_section(self.errors, by_class, errors.error_ranges(self.errors), shapes),
+            map_section(self.mapped.map, "csfc"),
         ]
-
-    def _by_unit(self, model: str, protocol: str) -> Floats:
-        run = self._finest(protocol).set_index("model").loc[model, "run"]
-        rows = self.sweep.predictions[self.sweep.predictions["run"] == run]
-        return rows.groupby("unit")["predicted"].mean().reindex(self._region.units.ids).to_numpy()
+        return Page(self.manifest["name"], sections, self.manifest, self.mapped.facts)
 
 
 def csfc_recipe(
@@ -200,7 +141,55 @@ def csfc_recipe(
     mapped = replace(mapped, manifest=mapped.manifest | {"model": "csfc"})
     record = mapped.manifest | {"command": "recipe csfc", "recipe": choices | {"central": central}}
     record["notes"] = all_notes({"notes": [note._asdict() for note in notes]}, mapped.manifest)
-    return CsfcRun(swept, mapped, plan, others, skipped, record)
+    tables = _tables(swept, plan, region, others)
+    method = protocol_text(study.compare, holdouts_by_split(study, region))
+    return CsfcRun(swept, mapped, *tables, others, skipped, method, record)
+
+
+def _tables(
+    swept: Sweep, plan: RecipePlan, region: Region, outside: Mapping[str, Floats]
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame, dict[str, pd.DataFrame]]:
+    """The `scores`, `gains`, `errors` and `stage_errors` of a run."""
+    # One row for each variant that its name alone tells apart.
+    named = swept.scores[~swept.scores["experiment"].isin(["levels", "filter"])]
+    named = named.drop_duplicates(["model", "resolution", "protocol"])
+    finest = named[named["resolution"] == plan.resolutions[0]]
+    held_out = plan.study.compare.protocol
+    runs = finest.set_index(["model", "protocol"])["run"]
+
+    def by_unit(model: str, protocol: str) -> Floats:
+        rows = swept.predictions[swept.predictions["run"] == runs[model, protocol]]
+        return rows.groupby("unit")["predicted"].mean().reindex(region.units.ids).to_numpy()
+
+    ours = {
+        f"CSFC, {PROTOCOLS[each].split(',')[0].lower()}": by_unit(COMPLETE, each)
+        for each in swept.scores["protocol"].unique()
+    }
+    corrected = list(plan.steps(plan.resolutions[0]))[1 : len(plan.ancillary) + 1]
+    stages = {
+        experiment: errors.unit_errors(region, {name: by_unit(name, held_out) for name in names})
+        for experiment, names in {"features": [TFC, GRADES], "corrections": corrected}.items()
+        if names
+    }
+    scores = finest[finest["protocol"] == held_out].drop(columns="experiment")
+    scores = scores.dropna(axis=1, how="all").reset_index(drop=True)
+    gains = _gains(named, swept.predictions, plan, region)
+    return scores, gains, errors.unit_errors(region, ours | dict(outside)), stages
+
+
+def _gains(
+    named: pd.DataFrame, predictions: pd.DataFrame, plan: RecipePlan, region: Region
+) -> pd.DataFrame:
+    seed, rows = plan.study.seed, []
+    clusters = unit_clusters(region, seed=seed)
+    for (resolution, protocol), own in named.groupby(["resolution", "protocol"]):
+        pairs, predicted = plan.changes(resolution), own[["model", "run"]].merge(predictions)
+        found = paired_differences(predicted, "model", clusters, pairs, seed=seed)
+        rows += [
+            (pairs[first, second], resolution, protocol, without, with_, change, low, high)
+            for first, second, with_, without, change, low, high, _ in found.to_numpy()
+        ]
+    return pd.DataFrame(rows, columns=GAINS)
 
 
 def _scored_apart(study: Study) -> Study:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from finegrid.experiments.sweeps import at_resolution
 from finegrid.io.writers import write_geotiff
 from finegrid.models.area import Area
 from finegrid.models.proportional import Proportional
 from finegrid.runs.mapping import make_map
+from finegrid.runs.sweeping import at_resolution
 from finegrid.study.document import Study
 
 

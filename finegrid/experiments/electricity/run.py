@@ -1,6 +1,6 @@
 """`finegrid recipe electricity`: one forest over all years, compared, mapped and explained."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,12 @@ from finegrid.experiments.electricity.statistics import correlation_tests, error
 from finegrid.io.rasters import RasterSource
 from finegrid.report.page import Page, Section
 from finegrid.runs.base import Run
-from finegrid.runs.comparing import CompareRun, compare
-from finegrid.runs.imagery import image_covariates
-from finegrid.runs.mapping import MapRun, make_map
+from finegrid.runs.compare_run import CompareRun
+from finegrid.runs.comparing import compare
+from finegrid.runs.map_run import MapRun
+from finegrid.runs.mapping import image_covariates, make_map
 from finegrid.runtime.errors import InputError
-from finegrid.runtime.messages import all_notes, noting
+from finegrid.runtime.messages import all_notes
 from finegrid.study.document import Study, load_study
 
 # The paper's number of trees, and a grid that holds its choice of 2 and 2.
@@ -35,13 +36,20 @@ FOREST = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ElectricityRun(Run):
-    """A comparison with each covariate set left out in turn, and the forest's map."""
+    """A comparison with each covariate set left out in turn, and the forest's map.
 
-    compared: CompareRun = field(repr=False)
-    mapped: MapRun = field(repr=False)
-    outside: Outside | None = field(repr=False)
+    `image_effect` has the forest's scores with all covariates, and without each set of image
+    features. `derived` tells whether the counts are a population times a rate.
+    """
+
+    compared: CompareRun
+    mapped: MapRun
+    outside: Outside | None
+    correlations: pd.DataFrame
+    image_effect: pd.DataFrame
+    derived: bool
     manifest: dict[str, Any]
 
     @cached_property
@@ -55,42 +63,23 @@ class ElectricityRun(Run):
         """R2, RMSE, MAE and RSD of the held-out units, by year."""
         return errors_by_year(self.held_out)
 
-    @property
-    def correlations(self) -> pd.DataFrame:
-        return correlation_tests(self.compared.region)
-
-    @property
-    def image_effect(self) -> pd.DataFrame:
-        """The forest's scores with all covariates, and without each set of image features."""
-        scores, sets = self.compared.scores, self.compared.region.sets
-        images = {each.covariate.set or each.name for each in image_covariates(self.compared.study)}
-        labels = {" + ".join(each for each in sets if each != x): f"without {x}" for x in images}
-        labels[self.compared.selections[-1].name] = "all"
-        rows = scores[(scores["model"] == "rf") & scores["covariates"].isin(labels)]
-        return rows[["covariates", "r2", "rmse", "mae"]].replace({"covariates": labels})
-
     def write(self, folder: Path) -> None:
         self.compared.write(folder)
         self.mapped.write(folder)
 
     def report(self) -> Page:
-        with noting(self.manifest):
-            sections = self._sections()
-        page = self.compared.report([], self.manifest)
-        return Page(page.title, [*sections, *page.sections], self.manifest, page.facts)
-
-    def _preview(self) -> Page:
-        return Page(self.manifest["name"], [accuracy_section(self.errors, self.held_out)])
-
-    def _sections(self) -> list[Section]:
-        sections = [Section("Response", findings=[DERIVED])] if self.compared.study.rates else []
+        sections = [Section("Response", findings=[DERIVED])] if self.derived else []
         sections.append(accuracy_section(self.errors, self.held_out))
         if other := self.outside:
             table = other.beside(self.errors)
             figure = outside_figure(self.mapped.map, other.name, other.step, other.cells)
             sections.append(outside_section(other.name, table, figure))
         sections += [image_effect_section(self.image_effect), *self.mapped.sections()]
-        return [*sections, correlations_section(self.correlations)]
+        sections += [correlations_section(self.correlations), *self.compared.sections()]
+        return Page(self.manifest["name"], sections, self.manifest, self.compared.facts)
+
+    def _preview(self) -> Page:
+        return Page(self.manifest["name"], [accuracy_section(self.errors, self.held_out)])
 
 
 def electricity_recipe(
@@ -117,11 +106,21 @@ def electricity_recipe(
     )
     units, grid = study.inputs.units, study.inputs.grid
     other = None if outside is None else Outside.of(outside, units, grid, year)
-    compared = compare(study)
+    compared = compare(study, map=False)
     forest = compared.scores[compared.scores["model"] == "rf"].iloc[-1]
     if forest["status"] != "ok":
         raise InputError(f"The forest cannot be scored on {study.name!r}. {forest['reason']}")
     mapped = make_map(study, "rf")
     record = compared.manifest | mapped.manifest | {"command": "recipe electricity"}
     record["notes"] = all_notes(compared.manifest, mapped.manifest)
-    return ElectricityRun(compared, mapped, other, record)
+    tables = correlation_tests(compared.region), _image_effect(compared)
+    return ElectricityRun(compared, mapped, other, *tables, bool(study.rates), record)
+
+
+def _image_effect(compared: CompareRun) -> pd.DataFrame:
+    scores, sets = compared.scores, compared.region.sets
+    images = {each.covariate.set or each.name for each in image_covariates(compared.study)}
+    labels = {" + ".join(each for each in sets if each != x): f"without {x}" for x in images}
+    labels[compared.selections[-1].name] = "all"
+    rows = scores[(scores["model"] == "rf") & scores["covariates"].isin(labels)]
+    return rows[["covariates", "r2", "rmse", "mae"]].replace({"covariates": labels})
