@@ -1,5 +1,6 @@
 """The command line: argument parsing only. Each command imports what it needs when it runs."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -104,16 +105,13 @@ def compare(
 ) -> None:
     """Cross-validate models under covariate sets."""
     from finegrid.evaluation.resuming import resumable
+    from finegrid.runs.base import saved
     from finegrid.runs.comparing import compare
-    from finegrid.runs.folders import require_free
-    from finegrid.runs.provenance import heading
     from finegrid.study.document import load_study
 
     with session(workers, scheduler), resumable():
-        settings = load_study(study)
-        require_free(out, heading("compare", settings), overwrite=overwrite)
-        run = compare(settings, models.replace(",", " ").split())
-        run.save(out, overwrite=overwrite)
+        compute = partial(compare, models=models.replace(",", " ").split())
+        run = saved("compare", compute, load_study(study), out, overwrite=overwrite)
     show(run.scores[SCORES])
     say(f"Open {out / 'report.html'}")
 
@@ -138,17 +136,16 @@ def map_(
     scheduler: Scheduler = None,
 ) -> None:
     """Fit on all units and map, keeping every total."""
-    from finegrid.runs.folders import require_free
+    from finegrid.runs.base import saved
     from finegrid.runs.mapping import make_map
-    from finegrid.runs.provenance import heading
     from finegrid.study.document import load_study
 
     with session(workers, scheduler):
-        settings = load_study(study)
-        require_free(out, heading("map", settings), overwrite=overwrite)
         constrained = False if unconstrained else None
-        run = make_map(settings, model, draws=draws, exceed=exceed, constrained=constrained)
-        run.save(out, overwrite=overwrite)
+        compute = partial(
+            make_map, model=model, draws=draws, exceed=exceed, constrained=constrained
+        )
+        saved("map", compute, load_study(study), out, overwrite=overwrite)
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
 
 
@@ -163,15 +160,13 @@ def landuse(
 ) -> None:
     """Classify the land use of parcels."""
     from finegrid.experiments.landuse.run import classify_land_use
-    from finegrid.runs.folders import require_free
-    from finegrid.runs.provenance import heading
+    from finegrid.runs.base import saved
     from finegrid.study.landuse.document import LandUseStudy
 
     with session(workers):
-        settings = LandUseStudy.load(study)
-        require_free(out, heading("landuse", settings), overwrite=overwrite)
-        run = classify_land_use(settings)
-        run.save(out, overwrite=overwrite)
+        run = saved(
+            "landuse", classify_land_use, LandUseStudy.load(study), out, overwrite=overwrite
+        )
     show(run.scores.reset_index())
     say(f"Wrote {out / 'parcels.gpkg'}. Open {out / 'report.html'}")
 

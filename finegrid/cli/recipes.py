@@ -1,5 +1,6 @@
 """`finegrid recipe`: the experiments of a paper, on any study."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -35,21 +36,18 @@ def csfc(
 ) -> None:
     """Measure what each step of CSFC gains, and map with all of them."""
     from finegrid.experiments.csfc.run import RESOLUTIONS, csfc_recipe
-    from finegrid.runs.folders import require_free
-    from finegrid.runs.provenance import heading
+    from finegrid.runs.base import saved
     from finegrid.study.document import load_study
 
     with session(workers):
-        settings = load_study(study)
-        require_free(out, heading("recipe csfc", settings), overwrite=overwrite)
-        run = csfc_recipe(
-            settings,
+        compute = partial(
+            csfc_recipe,
             outside=outside or (),
             nodata=nodata,
             resolutions=resolution or RESOLUTIONS,
             central=central or None,
         )
-        run.save(out, overwrite=overwrite)
+        run = saved("recipe csfc", compute, load_study(study), out, overwrite=overwrite)
     show(run.scores[["model", "protocol", "r2", "rmse", "mae", "status"]])
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
 
@@ -67,14 +65,11 @@ def electricity(
 ) -> None:
     """Compare, map and explain yearly counts with one forest."""
     from finegrid.experiments.electricity.run import electricity_recipe
-    from finegrid.runs.folders import require_free
-    from finegrid.runs.provenance import heading
+    from finegrid.runs.base import saved
     from finegrid.study.document import load_study
 
     with session(workers):
-        settings = load_study(study)
-        require_free(out, heading("recipe electricity", settings), overwrite=overwrite)
-        run = electricity_recipe(settings, outside=outside, year=year)
-        run.save(out, overwrite=overwrite)
+        compute = partial(electricity_recipe, outside=outside, year=year)
+        run = saved("recipe electricity", compute, load_study(study), out, overwrite=overwrite)
     show(run.errors)
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")

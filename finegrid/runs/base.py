@@ -1,14 +1,18 @@
 """What every finished run can do: report, save itself, and show itself in a notebook."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from finegrid.runs.folders import staged_folder
+from finegrid.runs.folders import require_free, staged_folder
+from finegrid.runs.provenance import heading
 from finegrid.runtime.messages import noting
 
 if TYPE_CHECKING:
     from finegrid.report.page import Page
+
+R = TypeVar("R", bound="Run")
 
 
 class Run(ABC):
@@ -47,3 +51,13 @@ class Run(ABC):
 
     def _repr_html_(self) -> str:
         return self._preview()._repr_html_()
+
+
+def saved(
+    command: str, compute: Callable[[Any], R], study: Any, out: Path, *, overwrite: bool
+) -> R:
+    """Compute a study's run and save it. A folder that is taken is refused before the work."""
+    require_free(out, heading(command, study), overwrite=overwrite)
+    run = compute(study)
+    run.save(out, overwrite=overwrite)
+    return run

@@ -5,10 +5,9 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import get_args
 
-import numpy as np
-
 from finegrid.core.maps import CountMap
 from finegrid.io.writers import write_array
+from finegrid.runs.stored_map import read_array
 from finegrid.runtime.errors import InputError, require_choice
 from finegrid.uncertainty.draws import Draws, Kept
 from finegrid.uncertainty.residuals import Errors
@@ -37,7 +36,7 @@ def load_draws(folder: Path, counts: CountMap) -> Draws:
         record = json.loads((folder / "draws.json").read_text("utf-8"))
         surfaces = None
         if record["surfaces"]:
-            surfaces = np.asarray(np.load(folder / "surfaces.npy", "r", allow_pickle=False))
+            surfaces = read_array(folder / "surfaces.npy")
             if surfaces.ndim != 2 or len(surfaces) != len(counts.overlap):
                 raise ValueError("surfaces.npy belongs to another map")
         require_choice("kept", record["kept"], get_args(Kept))

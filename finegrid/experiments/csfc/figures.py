@@ -30,6 +30,23 @@ HELD_OUT = {
     "coarse_to_fine": "“Coarse to fine” trains on the parents alone, and scores their units.",
 }
 WITHIN = "All scores are of whole units, so they say little about where people are inside a unit."
+EXPERIMENTS = {
+    "levels": (
+        "Number of levels",
+        "The forest alone, with no correction. Two levels only tell cells that hold a POI from "
+        "those that do not. The paper settled on five.",
+    ),
+    "features": (
+        "Grades or densities",
+        "CSFC gives the forest the shares of cells at each level, and TFC the same layers as plain "
+        "densities. Neither is corrected here.",
+    ),
+    "corrections": (
+        "Corrections",
+        "The corrections are added in turn. IVM makes none, and gives the forest buildings and "
+        "activity as covariates instead. The filter is left out where it is under three cells.",
+    ),
+}
 
 
 def gains_section(
@@ -78,43 +95,17 @@ def gains_figure(gains: pd.DataFrame) -> Figure:
     return figure
 
 
-def levels_section(scores: pd.DataFrame) -> Section:
-    rows = _of(scores, "levels")
-    return Section(
-        "Number of levels",
-        [
-            "The forest alone, with no correction. Two levels only tell cells that hold a POI "
-            "from those that do not. The paper settled on five.",
-            Chart(_by_protocol(rows, "levels"), "RMSE of unit counts by the number of levels."),
-            scores_table("levels", rows, ["levels"]),
-        ],
-    )
-
-
-def features_section(scores: pd.DataFrame) -> Section:
-    rows = _of(scores, "features")
-    return Section(
-        "Grades or densities",
-        [
-            "CSFC gives the forest the shares of cells at each level, and TFC the same layers as "
-            "plain densities. Neither is corrected here.",
-            Chart(_by_protocol(rows, "model"), "RMSE of unit counts."),
-            scores_table("features", rows, ["model"]),
-        ],
-    )
-
-
-def corrections_section(scores: pd.DataFrame) -> Section:
-    rows = _of(scores, "corrections")
-    return Section(
-        "Corrections",
-        [
-            "The corrections are added in turn. IVM makes none, and gives the forest buildings and "
-            "activity as covariates instead. The filter is left out where it is under three cells.",
-            Chart(_by_protocol(rows, "model"), "RMSE of unit counts."),
-            scores_table("corrections", rows, ["model"]),
-        ],
-    )
+def experiment_section(scores: pd.DataFrame, experiment: str) -> Section:
+    """The RMSE of the variants in one of `EXPERIMENTS`, under each protocol."""
+    title, text = EXPERIMENTS[experiment]
+    rows, x = _of(scores, experiment), "levels" if experiment == "levels" else "model"
+    curves = {
+        PROTOCOLS[protocol]: SweepLines(own, x, own["resolution"].map(metres))
+        for protocol, own in rows.groupby("protocol", sort=False)
+    }
+    caption = f"RMSE of unit counts{' by the number of levels' * (x == 'levels')}."
+    chart = Chart(curves_figure(curves, columns=2), caption)
+    return Section(title, [text, chart, scores_table(experiment, rows, [x])])
 
 
 def filter_section(scores: pd.DataFrame) -> Section:
@@ -189,14 +180,6 @@ def scores_table(name: str, rows: pd.DataFrame, keys: list[str], folded: bool = 
 
 def _of(scores: pd.DataFrame, experiment: str) -> pd.DataFrame:
     return scores[scores["experiment"] == experiment]
-
-
-def _by_protocol(rows: pd.DataFrame, x: str) -> Figure:
-    curves = {
-        PROTOCOLS[protocol]: SweepLines(own, x, own["resolution"].map(metres))
-        for protocol, own in rows.groupby("protocol", sort=False)
-    }
-    return curves_figure(curves, columns=2)
 
 
 def _finding(row: pd.Series) -> str:

@@ -77,10 +77,7 @@ class CsfcRun(Run):
 
     def report(self) -> Page:
         scores, by_class = self.sweep.scores, errors.scores_by_class(self.errors)
-        stages = {
-            "features": figures.features_section(scores),
-            "corrections": figures.corrections_section(scores),
-        }
+        stages = {name: figures.experiment_section(scores, name) for name in figures.EXPERIMENTS}
         protocol = PROTOCOLS[self.scores["protocol"].iloc[0]]
         for experiment, by_unit in self.stage_errors.items():
             stages[experiment].blocks.insert(-1, scatter_chart(by_unit, f"{protocol}. "))
@@ -88,7 +85,7 @@ class CsfcRun(Run):
         shapes = units.take(units.observed).geometry
         sections = [
             figures.gains_section(self.gains, scores, self.skipped, self.method),
-            figures.levels_section(scores),
+            stages["levels"],
             stages["features"],
             figures.importance_section(self.importance),
             stages["corrections"],
