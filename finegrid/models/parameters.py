@@ -19,9 +19,8 @@ from typing import (
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaError
 
 from finegrid.runtime.errors import InputError, unknown
 
@@ -66,7 +65,7 @@ def require_valid(model: Any, name: str | None = None) -> None:
         for key, hint in _hints(model.__class__).items():
             value = getattr(model, key, None)
             if hasattr(type(value), "check_parameters"):
-                require_valid(value, key)
+                require_valid(value, None if key == "model" else key)
             elif key == "seed" and isinstance(value, int):
                 require(key, value, Seed)
             elif hasattr(model, key):
@@ -100,7 +99,8 @@ def _hints(model: type[Any]) -> dict[str, Any]:
     for each in reversed(model.__mro__):
         with suppress(NameError, TypeError):
             for key, hint in get_type_hints(each.__init__, include_extras=True).items():  # type: ignore[misc]
-                with suppress(PydanticUserError, SchemaError):
+                # Pydantic has no one error for a hint that it cannot check, such as a protocol.
+                with suppress(Exception):
                     if key in hints and _validator(hint):
                         hints[key] = hint
     return hints
