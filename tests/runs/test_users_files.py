@@ -130,7 +130,7 @@ def test_a_rerun_keeps_added_files_and_refuses_edited_ones_before_fitting(cli, m
         record = json.loads(Path("run/run.json").read_text())
         Path(edited).write_text(text or json.dumps(record | {"remark": "mine"}))
         with monkeypatch.context() as patch:
-            patch.setattr(mapping, "make_map", None)
+            patch.setattr(mapping, "make_map", lambda *_, **__: pytest.fail("It fitted."))
             cli(MAP, refused="was edited")
         cli(f"{MAP} --overwrite")
         assert "mine" not in Path(edited).read_text()

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import shapely
 
-from finegrid import InputError, Study
+from finegrid import InputError, Study, load_run, make_map
 from finegrid.core.times import Times
 from tests.covariates.inputs import GRID, bind, build, tif
+from tests.studies import frame, study_of
 
 pytestmark = [pytest.mark.imagery, pytest.mark.slow]
 TIMM = "timm/resnet50.a1_in1k"
@@ -158,3 +159,17 @@ def test_muenster_beats_the_commonest_class_on_held_out_areas(data):
     assert record["held_out_tiles"] > 100
     assert record["history"][-1]["accuracy"] > record["commonest"] + 0.05, record
     assert any(TIMM in note.text for note in study.inputs.notes)
+
+
+def test_a_loaded_map_shows_what_the_network_saw(tmp_path):
+    image, proxy, _ = town(tmp_path, 0)
+    west, south, east, north = GRID.bounds
+    halves = [
+        shapely.box(x, south, x + (east - west) / 2, north) for x in (west, (west + east) / 2)
+    ]
+    keys = {"kind": "imagery", "path": image, "proxy": proxy, **QUICK}
+    run = make_map(study_of(frame(halves, [10, 20]), covariates={"it": keys}), "area")
+    loaded = load_run(run.save(tmp_path / "run"))
+    assert (tmp_path / "run" / "it_extractor.safetensors").exists()
+    assert "What it sees" in [section.title for section in loaded.sections()]
+    assert loaded.report().findings == run.report().findings
