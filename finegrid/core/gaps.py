@@ -4,7 +4,9 @@ import numpy as np
 
 from finegrid.core.arrays import Bools, Floats, ratio
 
-ROUNDS = 20
+ROUNDS = 10
+# Fewer units than this set no course for the others, unless they are half of all.
+WITNESSES = 3
 
 
 def fill_gaps(counts: Floats, positions: Floats, predicted: Floats) -> Floats:
@@ -21,9 +23,11 @@ def fill_gaps(counts: Floats, positions: Floats, predicted: Floats) -> Floats:
     gappy = np.flatnonzero(known.any(axis=1) & ~known.all(axis=1))
     if not len(gappy):
         return counts
-    given, seen = np.nan_to_num(counts), known.sum(axis=0) > 0
+    given, reports = np.nan_to_num(counts), known.sum(axis=0)
+    seen = reports >= min(WITNESSES, reports.max() / 2)
     course = common_course(counts).sum(axis=0)
-    course = np.where(seen, course, _follow(course, seen, predicted, positions))
+    course = between(course, seen, positions)
+    course = np.where(reports > 0, course, _follow(course, seen, predicted, positions))
     filled = counts.copy()
     for unit in gappy:
         gaps = ~known[unit]
@@ -32,12 +36,15 @@ def fill_gaps(counts: Floats, positions: Floats, predicted: Floats) -> Floats:
 
 
 def common_course(counts: Floats) -> Floats:
-    """The nearest table in which all units rise and fall together: a level times a course."""
+    """A table in which all units rise and fall together: each one's level times their median."""
     known, given = np.isfinite(counts), np.nan_to_num(counts)
     course: Floats = np.ones(counts.shape[1])
     for _ in range(ROUNDS):
         level = ratio(given.sum(axis=1), known @ course)
-        course = ratio(given.sum(axis=0), level @ known)
+        relative = np.ma.array(ratio(given, level[:, None]), mask=~known | (level == 0)[:, None])
+        # Where most units are empty, the median says nothing of the others.
+        course = np.ma.filled(np.ma.median(relative, axis=0), 0)
+        course = np.where(course > 0, course, ratio(given.sum(axis=0), level @ known))
     return np.outer(level, course)
 
 

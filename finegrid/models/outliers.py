@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 from scipy import linalg, optimize
+from scipy.spatial import KDTree
 
 from finegrid.core.arrays import Bools, Floats, Ints, Labels, ratio
 from finegrid.core.cells import Cells
@@ -25,7 +26,10 @@ LIMIT = 5.0
 # A count is unexplained if the layers account for less than this share of it.
 EXPLAINED = 1 / 3
 # A miss that this many units with similar layers share is a pattern, which a model should learn.
-SIMILAR = 10
+SIMILAR, MOST_COMPARED = 10, 2000
+# Ramps: over these quantiles of the units' densities, and these shares of a count.
+THIN, NEXT_TO_NOTHING = (0.1, 0.3), (0.1, 0.15)
+NEIGHBOURS = 6
 # As a share of the median area. The density of a smaller unit is mostly an accident of its outline.
 SLIVER = 0.01
 ABOVE = "far above its layers"
@@ -60,7 +64,10 @@ class Outliers:
         columns = {"unit": region.units.ids, "count": counts, "expected": expected}
         table = pd.DataFrame(columns | {"reason": reason}).iloc[odd]
         density = np.where(np.isnan(region.counts), counts[:, None], region.counts)
-        density *= ((reason == ABOVE) * (1 - ratio(expected, counts)) / region.area)[:, None]
+        explained = ratio(expected, counts).clip(1e-3)
+        even = (1 - explained) * _unmapped(region, counts, expected, reason == ABOVE)
+        # Beside what a model predicts for the explained part, this makes up the share `even`.
+        density *= (explained * even / (1 - even) / region.area)[:, None]
         return cls(table, density[odd], table.index.get_indexer(region.member), region.study_ids)
 
     @classmethod
@@ -92,8 +99,11 @@ def _screen(region: Region, counts: Floats, keep_thin: bool) -> tuple[Floats, La
     # Small counts are noisier, for their size.
     noise = np.minimum(np.maximum(y, fitted) + OFFSET, 1) ** -0.25
     limit = noise * LIMIT * spread
+    if not np.nansum(region.counts % 1):
+        # Few whole things scatter widely by chance alone.
+        limit[2 * np.abs(np.sqrt(counts) - np.sqrt(typical * fitted)) < LIMIT] = np.inf
     peak = _peaks(region.counts / typical)
-    peak_limit = np.maximum(limit, noise * LIMIT * np.quantile(peak, 0.68))
+    peak_limit = noise * LIMIT * max(spread, np.quantile(peak, 0.68))
     reasons = {
         "a sliver": region.area < SLIVER * np.median(region.area),
         ABOVE: _alone(error, limit, layers) | ((error > limit) & (fitted < EXPLAINED * y)),
@@ -153,15 +163,30 @@ def _peaks(counts: Floats) -> Floats:
 
 
 def _alone(error: Floats, limit: Floats, layers: Floats) -> Bools:
-    """Errors beyond the limit, also when those of the most similar units are taken off."""
+    """Errors beyond the limit, unless the most similar units share them."""
     beyond = error > limit
     if beyond.any():
-        ranks = pd.DataFrame(layers).rank().to_numpy()
-        for unit in np.flatnonzero(beyond):
-            similar = np.argsort(((ranks - ranks[unit]) ** 2).sum(axis=1))[: SIMILAR + 1]
-            shared = np.median(error[similar])
-            beyond[unit] = shared < min(error[unit] - limit[unit], limit[unit] / 2)
+        others = slice(None, None, -(-len(error) // MOST_COMPARED))
+        ranks = np.array([np.sort(x[others]).searchsorted(x) for x in layers.T]).T
+        similar = KDTree(ranks[others]).query(ranks[beyond], min(SIMILAR + 1, len(error)))[1]
+        shared = np.median(error[others][similar], axis=1)
+        beyond[beyond] = shared < np.minimum(error - limit, limit / 2)[beyond]
     return beyond
+
+
+def _unmapped(region: Region, counts: Floats, expected: Floats, above: Bools) -> Floats:
+    """From 0 to 1: how surely an excess lies on what the layers lack, and not on what they show.
+
+    A tower crowds ordinary layers. An unmapped district has few, or they explain next to nothing,
+    there or next door.
+    """
+    low, high = np.quantile(counts / region.area, THIN)
+    few = 1 - ratio(expected / region.area - low, high - low, 1.0)
+    nothing = above * np.interp(ratio(expected, counts), NEXT_TO_NOTHING, (1, 0))
+    nearby = nothing[KDTree(region.xy).query(region.xy[above], NEIGHBOURS + 1)[1]]
+    sure = np.zeros(len(region))
+    sure[above] = np.maximum(few[above], nearby.max(axis=1)).clip(0, 1)
+    return sure
 
 
 def _errors(y: Floats, fitted: Floats) -> Floats:

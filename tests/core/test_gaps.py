@@ -48,3 +48,11 @@ def test_blanked_hours_in_helsinki_are_recovered_and_covered(data):
     draws = Draws(mapped, Errors(), 200)
     low, high = np.quantile([draws.totals(u) for u in range(len(region))], [0.05, 0.95], axis=2)
     assert 0.85 < ((low <= truth) & (truth <= high))[blank].mean() < 0.98
+
+
+def test_one_units_spike_does_not_fill_the_others_gaps():
+    counts = np.full((20, 5), 100.0)
+    counts[0, 2], counts[1, 2] = 20_000, np.nan
+    assert fill_gaps(counts, np.arange(5.0), np.nansum(counts, axis=0))[1, 2] == pytest.approx(100)
+    counts[1:, 2] = np.nan
+    np.testing.assert_allclose(fill_gaps(counts, np.arange(5.0), counts[0])[1:], 100)

@@ -124,6 +124,25 @@ def test_noise_makes_few_outliers():
     assert sum(len(Outliers.among(region.with_counts(each)).table) for each in noisy) <= 2
 
 
+def test_rare_events_make_no_outliers():
+    region = spoiled("nothing")[0]
+    for mean in (0.7, 5):
+        events = np.random.default_rng(0).poisson(mean * region.counts / region.counts.mean())
+        assert Outliers.among(region.with_counts(events.astype(float))).table.empty
+
+
+def test_crowded_units_keep_their_people_in_their_buildings():
+    units, homes = town()
+    crowded = homes.centroid.within(units.iloc[::16].union_all())
+    homes = homes.assign(people=homes["people"] * np.where(crowded, 4, 1))
+    towers, (zones, truth) = study(units.assign(count=tally(units, homes)), homes), squares(homes)
+    robust, plain = (
+        misplaced(finegrid.make_map(towers, make_model("additive", robust=each)), zones, truth)
+        for each in (True, False)
+    )
+    assert robust < 1.1 * plain
+
+
 def test_a_slip_at_one_time_step_makes_an_outlier():
     region = toy_region(steps=24)
     counts = region.counts.copy()
