@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg, optimize
 from scipy.spatial import KDTree
 
@@ -25,8 +26,8 @@ OFFSET = 0.05
 LIMIT = 5.0
 # A count is unexplained if the layers account for less than this share of it.
 EXPLAINED = 1 / 3
-# A miss that this many units with similar layers share is a pattern, which a model should learn.
-SIMILAR, MOST_COMPARED = 10, 2000
+# A miss that this many units that look as dense share is a pattern, which a model should learn.
+SIMILAR = 10
 # Ramps: over these quantiles of the units' densities, and these shares of a count.
 THIN, NEXT_TO_NOTHING = (0.1, 0.3), (0.1, 0.15)
 NEIGHBOURS = 6
@@ -94,8 +95,8 @@ def _screen(region: Region, counts: Floats, keep_thin: bool) -> tuple[Floats, La
     typical = np.median(counts[counts > 0])
     X, y = _amounts(region), counts / typical
     fitted, spread = _pilot(X, y)
-    error, layers = _errors(y, fitted), X / region.area[:, None]
-    thin = fitted / region.area < np.median(y / region.area)
+    error, density = _errors(y, fitted), fitted / region.area
+    thin = density < np.median(y / region.area)
     # Small counts are noisier, for their size.
     noise = np.minimum(np.maximum(y, fitted) + OFFSET, 1) ** -0.25
     limit = noise * LIMIT * spread
@@ -106,9 +107,9 @@ def _screen(region: Region, counts: Floats, keep_thin: bool) -> tuple[Floats, La
     peak_limit = noise * LIMIT * max(spread, np.quantile(peak, 0.68))
     reasons = {
         "a sliver": region.area < SLIVER * np.median(region.area),
-        ABOVE: _alone(error, limit, layers) | ((error > limit) & (fitted < EXPLAINED * y)),
-        "a lone peak in time": _alone(peak, peak_limit, layers),
-        "far below its layers": _alone(-error, limit, layers) & ~(keep_thin & thin),
+        ABOVE: _alone(error, limit, density) | ((error > limit) & (fitted < EXPLAINED * y)),
+        "a lone peak in time": _alone(peak, peak_limit, density),
+        "far below its layers": _alone(-error, limit, density) & ~(keep_thin & thin),
     }
     return typical * fitted, np.select(list(reasons.values()), list(reasons), "")
 
@@ -162,16 +163,12 @@ def _peaks(counts: Floats) -> Floats:
     return np.nanmax(logs - np.nanmedian(logs, axis=0), axis=1)
 
 
-def _alone(error: Floats, limit: Floats, layers: Floats) -> Bools:
-    """Errors beyond the limit, unless the most similar units share them."""
-    beyond = error > limit
-    if beyond.any():
-        others = slice(None, None, -(-len(error) // MOST_COMPARED))
-        ranks = np.array([np.sort(x[others]).searchsorted(x) for x in layers.T]).T
-        similar = KDTree(ranks[others]).query(ranks[beyond], min(SIMILAR + 1, len(error)))[1]
-        shared = np.median(error[others][similar], axis=1)
-        beyond[beyond] = shared < np.minimum(error - limit, limit / 2)[beyond]
-    return beyond
+def _alone(error: Floats, limit: Floats, density: Floats) -> Bools:
+    """Errors beyond the limit, unless the units that look as dense share them."""
+    order, size = np.argsort(density, kind="stable"), min(SIMILAR + 1, len(error))
+    medians = np.median(sliding_window_view(error[order], size), axis=1)
+    shared = medians[(np.argsort(order) - size // 2).clip(0, len(medians) - 1)]
+    return (error > limit) & (shared < np.minimum(error - limit, limit / 2))
 
 
 def _unmapped(region: Region, counts: Floats, expected: Floats, above: Bools) -> Floats:
