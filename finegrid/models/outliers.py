@@ -115,9 +115,12 @@ def _screen(region: Region, counts: Floats, keep_thin: bool) -> tuple[Floats, La
 
 
 def _amounts(region: Region) -> Floats:
-    """Each unit's area and its amount of each layer. A level counts up from its least, and down."""
+    """Each unit's area and its amount of each layer.
+
+    Levels serve only for want of other layers, counted up from their least and down.
+    """
     columns = [np.ones(len(region))]
-    for layer in region.layers:
+    for layer in [each for each in region.layers if each.nature != "level"] or region.layers:
         means = region.column(layer).mean(axis=1)
         is_level = layer.nature == "level"
         columns += [means - means.min(), means.max() - means] if is_level else [means.clip(0)]
