@@ -66,9 +66,9 @@ class CountMap:
             np.add.at(raster, self.overlap.cell[part], values[part])
         return raster.reshape(self.grid.shape)
 
-    def to_xarray(self) -> "xr.DataArray":
+    def to_xarray(self, dtype: str = "float64") -> "xr.DataArray":
         """Counts per cell as (y, x), or (time, y, x), with the CRS that rioxarray reads."""
-        rasters = scratch((len(self.times), *self.grid.shape))
+        rasters = scratch((len(self.times), *self.grid.shape), dtype)
         for step, raster in enumerate(rasters):
             raster[:] = self.raster(step)
         return labelled(rasters, self.grid, self.times, "count")
@@ -84,7 +84,7 @@ def labelled(rasters: Floats, grid: Grid, times: Times, name: str) -> "xr.DataAr
     array = xr.DataArray(rasters, dims=("time", "y", "x"), coords={"y": y, "x": x}, name=name)
     if times.kind == "static":
         array = array.squeeze("time")
-    elif times.kind == "date" and times.index.tz is not None:
+    elif times.zone:
         # CF times have no zone of their own: they are UTC.
         array = array.assign_coords(time=times.index.tz_convert(None))
     else:

@@ -64,6 +64,12 @@ class Times:
     def index(self) -> pd.Index:
         return pd.Index(self.labels, name="time")
 
+    @property
+    def zone(self) -> str | None:
+        """The name of the steps' time zone, if they have one."""
+        zone = getattr(self.labels[0], "tzinfo", None)
+        return zone and str(zone)
+
     def during(self, steps: slice) -> Self:
         return type(self)(self.labels[steps], self.kind)
 

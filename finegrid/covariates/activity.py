@@ -101,8 +101,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
             return Times.from_names(*entry[0])
         times = self._steps(hours)
         if key:
-            zone = getattr(times.index, "tz", None)
-            cache.store(key, [times.names, zone and str(zone), times.kind], [])
+            cache.store(key, [times.names, times.zone, times.kind], [])
         return times
 
     def _steps(self, hours: HourWindow | None) -> Times:

@@ -95,10 +95,9 @@ class Timing(BaseModel):
                 "`timezone` if the clocks went back then."
             )
         static = site.times.kind == "static" or self.hours is not None
-        zoned = getattr(site.times.index, "tz", None)
-        if self.hours or (site.times.hours is not None and not zoned):
+        if self.hours or (site.times.hours is not None and not site.times.zone):
             self._require_local(stamps, name)
-        elif not (static or zoned) and self._in_utc(stamps):
+        elif not (static or site.times.zone) and self._in_utc(stamps):
             site.warn(f"{name} has its times in UTC. Set `timezone` if the study's days are local.")
         if static:
             step, chosen = self._window(stamps, name)

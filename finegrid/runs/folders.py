@@ -117,7 +117,7 @@ def _swap(stage: Path, out: Path, new: Checksums, overwrite: bool) -> None:
     going = [name for name in found if name in new or found[name] == recorded[name]]
     with suppress(FileNotFoundError):
         (out / MANIFEST).replace(out / UNFINISHED)
-    for name in {*going, *(_chunks(out, new) if overwrite else ())}:
+    for name in going:
         ownership.remove(out, name)
     ownership.set_side_files_aside(out, [name for name in going if found[name] != new.get(name)])
     (stage / MANIFEST).replace(out / UNFINISHED)
@@ -127,13 +127,6 @@ def _swap(stage: Path, out: Path, new: Checksums, overwrite: bool) -> None:
     left = {*(recorded or earlier.get("files") or ())} - {*new}
     if kept := sorted(name for name in left if (out / name).is_file()):
         log.warning("Kept from the earlier run, in case you edited them: %s.", listing(kept))
-
-
-def _chunks(out: Path, new: Checksums) -> list[str]:
-    """A Zarr store is one output: an old chunk would show through where the new has none."""
-    stores = {name.partition("/")[0] for name in new if ".zarr/" in name}
-    files = (file for store in stores for file in (out / store).rglob("*") if file.is_file())
-    return [file.relative_to(out).as_posix() for file in files]
 
 
 def _spare_inputs(out: Path, files: Checksums, manifest: Manifest) -> None:

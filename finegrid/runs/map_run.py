@@ -109,7 +109,7 @@ class MapRun(Run):
             write_csv(folder / f"{name}.csv", table)
         for name, dataset in self.datasets.items():
             write_dataset(folder / f"{name}.nc", dataset)
-        written = {"map": self.map, "draws": self.draws, "manifest": self.manifest}
+        written = {name: getattr(self, name) for name in ("map", "draws", "manifest", "datasets")}
         save_record(folder / MAP_RECORD, self, written)
 
     def report(self) -> Page:

@@ -9,8 +9,11 @@ from typing import Any
 from sklearn.base import clone
 
 from finegrid.analysis.profiles import profiles
-from finegrid.core.allocation import allocate
+from finegrid.core.allocation import Level, allocate
+from finegrid.core.groups import reconcile
+from finegrid.core.maps import CountMap
 from finegrid.core.parallel import run_tasks
+from finegrid.core.region import Region
 from finegrid.covariates.base import BoundCovariate
 from finegrid.covariates.imagery.attention import View, views
 from finegrid.covariates.imagery.kind import Imagery
@@ -19,7 +22,6 @@ from finegrid.evaluation.failures import analysis
 from finegrid.io.documents import validate
 from finegrid.models.base import Model
 from finegrid.models.parameters import require_valid
-from finegrid.runs.groups import map_groups
 from finegrid.runs.map_run import FlagLabel, MapRun
 from finegrid.runs.provenance import manifest
 from finegrid.runs.uncertainty import Uncertainty
@@ -62,7 +64,9 @@ def make_map(
             Uncertainty.of(run.map, fitted, region, study, settings) if settings.draws else None
         )
         extractors = {each.name: each.read().extractor for each in image_covariates(study)}
-        return replace(run, uncertainty=spread, datasets=fitted.datasets(), extractors=extractors)
+        datasets = fitted.datasets()
+        record["datasets"] = list(datasets)
+        return replace(run, uncertainty=spread, datasets=datasets, extractors=extractors)
 
 
 def map_with(study: Study, fitted: Model, record: dict[str, Any]) -> MapRun:
@@ -88,6 +92,17 @@ def map_with(study: Study, fitted: Model, record: dict[str, Any]) -> MapRun:
     flags = {FlagLabel(flag.name, flag.meaning): flag.cells(region) for flag in fitted.flags()}
     found |= {"tables": fitted.tables(), "summary": fitted.summary(), "flags": flags}
     return MapRun(counts, record, fitted, region, study, **found, missing=missing)
+
+
+def map_groups(total: CountMap, model: Model, region: Region, level: Level) -> CountMap:
+    """Fit the model to each count column in turn, and add their maps to that of the total."""
+    groups = {}
+    for name, counts in region.units.groups.items():
+        group = region.with_counts(counts)
+        [fitted] = run_tasks(clone(model).fit, [group.observed()], label=f"Fitting {name}")
+        groups[name] = allocate(group, fitted.predict, allocate_from=level).counts
+    zones = region.units.parents() if level == "parent" else region.units.ids
+    return reconcile(replace(total, groups=groups), zones)
 
 
 def image_covariates(study: Study) -> list[BoundCovariate]:

@@ -16,15 +16,15 @@ import pandas as pd
 
 from finegrid.core.maps import CountMap
 from finegrid.core.times import Times
-from finegrid.io.writers import write_array, write_dataset
+from finegrid.io.writers import write_array
 from finegrid.runs.stored_map import read_array, read_map, save_map
 
 INDEX = "index.json"
 
 
-def unsaved(default: Any = None) -> Any:
-    """A field that is not plain data. A loaded result has its default."""
-    return field(default=default, repr=False, metadata={"saved": False})
+def unsaved() -> Any:
+    """A field that is not plain data. A loaded result has None."""
+    return field(default=None, repr=False, metadata={"saved": False})
 
 
 def save_record(folder: Path, result: Any, elsewhere: Mapping[str, Any]) -> None:
@@ -53,11 +53,8 @@ def save_record(folder: Path, result: Any, elsewhere: Mapping[str, Any]) -> None
                 return ["array", file(".npy", lambda path: write_array(path, value))]
             case CountMap():
                 return ["map", file("", lambda path: save_map(path, value))]
-            case _ if hasattr(value, "to_netcdf"):
-                return ["dataset", file(".nc", lambda path: write_dataset(path, value))]
             case Times():
-                zone = getattr(value.index, "tz", None)
-                return ["times", value.names, zone and str(zone), value.kind]
+                return ["times", value.names, value.zone, value.kind]
             case _ if is_dataclass(value) or hasattr(value, "_fields"):
                 parts = {name: encode(getattr(value, name)) for name in _saved_fields(value)}
                 return ["record", type(value).__name__, parts]
@@ -88,11 +85,6 @@ def load_record(folder: Path, classes: Iterable[type], elsewhere: Mapping[str, A
                 return read_array(folder / Path(name).name)
             case ["map", name]:
                 return read_map(folder / Path(name).name)
-            case ["dataset", name]:
-                import xarray as xr
-
-                with xr.open_datatree(folder / Path(name).name, engine="h5netcdf") as tree:
-                    return tree.load()
             case ["times", *description]:
                 return Times.from_names(*description)
             case ["record", name, parts]:

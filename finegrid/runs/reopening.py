@@ -20,8 +20,7 @@ from finegrid.runs.compare_run import COMPARISON_RECORD, CompareRun
 from finegrid.runs.manifests import Manifest, check_outputs, outputs_of, read_manifest
 from finegrid.runs.map_run import MAP_RECORD, FlagLabel, MapRun
 from finegrid.runs.records import INDEX, load_record
-from finegrid.runs.stored_draws import load_draws
-from finegrid.runs.stored_map import check_pieces, read_map
+from finegrid.runs.stored_map import check_pieces, read_draws, read_map
 from finegrid.runs.sweeping import Sweep
 from finegrid.runs.uncertainty import Uncertainty
 from finegrid.runtime.errors import InputError
@@ -39,8 +38,12 @@ def load_run(folder: str | Path) -> MapRun:
     """Open a run folder that holds a map, wherever it has been moved."""
     folder = Path(folder)
     run = load_map(folder)
+    names = run.manifest.get("datasets", ())
     with _whole(folder, "map", "map"):
-        return _analyses(folder, MAP_RECORD, run.manifest, map=run.map, draws=run.draws) or run
+        check_outputs(folder, run.manifest, *(f"{name}.nc" for name in names))
+        datasets = {name: _dataset(folder / f"{name}.nc") for name in names}
+        parts = {"map": run.map, "draws": run.draws, "datasets": datasets}
+        return _analyses(folder, MAP_RECORD, run.manifest, **parts) or run
 
 
 def load_map(folder: Path) -> MapRun:
@@ -53,7 +56,9 @@ def load_map(folder: Path) -> MapRun:
             check_pieces(counts)
     if not manifest.get("draws"):
         return MapRun(counts, manifest)
-    spread = Uncertainty(load_draws(folder / "pieces", counts), tuple(manifest.get("exceed", ())))
+    with _whole(folder, "record of its draws", "map --draws 200"):
+        draws = read_draws(folder / "pieces", counts)
+    spread = Uncertainty(draws, tuple(manifest.get("exceed", ())))
     return MapRun(counts, manifest, uncertainty=spread)
 
 
@@ -85,6 +90,13 @@ def _whole(folder: Path, what: str, command: str) -> Iterator[None]:
             f"{folder} holds no whole {what} ({error}). If it is damaged, copy it again, or make "
             f"one with `finegrid {command}`."
         ) from None
+
+
+def _dataset(path: Path) -> Any:
+    import xarray as xr
+
+    with xr.open_datatree(path, engine="h5netcdf") as tree:
+        return tree.load()
 
 
 def _table(path: Path) -> pd.DataFrame:

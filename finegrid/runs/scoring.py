@@ -203,7 +203,7 @@ def _match(
 
 def _instants(times: Times) -> pd.Index:
     """Steps with a time zone are compared in UTC, which is also how NetCDF holds them."""
-    return times.index.tz_convert(None) if getattr(times.index, "tz", None) else times.index
+    return times.index.tz_convert(None) if times.zone else times.index
 
 
 def _sum_over(

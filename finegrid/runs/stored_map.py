@@ -1,7 +1,9 @@
-"""A map in a run folder. It is stored as plain arrays, so opening one runs no code."""
+"""A map and its draws in a run folder: plain arrays, so that opening them runs no code."""
 
 import json
+from dataclasses import astuple
 from pathlib import Path
+from typing import get_args
 
 import geopandas as gpd
 import numpy as np
@@ -14,22 +16,23 @@ from finegrid.core.maps import CountMap
 from finegrid.core.overlap import Overlap
 from finegrid.core.times import Times
 from finegrid.core.units import Units
-from finegrid.io.large import write_zarr
-from finegrid.io.writers import count_dtype, write_array, write_geotiff, write_netcdf
+from finegrid.io.writers import write_array, write_geotiff, write_series
+from finegrid.runtime.errors import require_choice
 from finegrid.runtime.scratch import scratch
+from finegrid.uncertainty.draws import Draws, Kept
+from finegrid.uncertainty.residuals import Errors
 
-# A NetCDF file is put together in memory, where this many values take up to 2 GB.
-MOST_NETCDF_VALUES = 2**29
+# Float32 counts whole people exactly only up to here.
+FLOAT32_EXACT = 2**24
+ERROR_KEYS = "spread", "lasting", "rho"
 
 
 def write_rasters(folder: Path, counts: CountMap, name: str = "map") -> None:
     """Write NAME.tif and, with several time steps, NAME.nc, or NAME.zarr if that is too large."""
-    dtype = count_dtype(counts.counts)
+    dtype = "float32" if counts.counts.max() < FLOAT32_EXACT / 4 else "float64"
     write_geotiff(folder / f"{name}.tif", counts.grid, counts.times.names, counts.raster, dtype)
     if len(counts.times) > 1:
-        fits = counts.grid.size * len(counts.times) <= MOST_NETCDF_VALUES
-        write, suffix = (write_netcdf, "nc") if fits else (write_zarr, "zarr")
-        write(folder / f"{name}.{suffix}", counts.grid, counts.times, counts.raster, dtype)
+        write_series(folder, name, counts.to_xarray(dtype))
 
 
 def write_flag(path: Path, counts: CountMap, flagged: Bools) -> None:
@@ -44,13 +47,12 @@ def save_map(folder: Path, counts: CountMap) -> None:
     """Store all that `read_map` needs."""
     folder.mkdir(parents=True)
     units, overlap, grid = counts.units, counts.overlap, counts.grid
-    zone = getattr(counts.times.index, "tz", None)
     layout = {
         "crs": grid.crs.to_wkt(),
         "transform": grid.transform[:6],
         "shape": grid.shape,
         "times": counts.times.names,
-        "timezone": zone and str(zone),
+        "timezone": counts.times.zone,
         "time_kind": counts.times.kind,
         "groups": list(counts.groups),
     }
@@ -99,6 +101,33 @@ def read_map(folder: Path) -> CountMap:
         raise ValueError("its files come from different runs")
     parts = {name: array(f"counts_{index}") for index, name in groups.items()}
     return CountMap(units, overlap, counts, parts)
+
+
+def save_draws(folder: Path, draws: Draws) -> None:
+    """Add to a stored map the few numbers, and any surfaces, from which its draws are made."""
+    record = {
+        "size": draws.size,
+        "seed": draws.seed,
+        "kept": draws.kept,
+        "errors": dict(zip(ERROR_KEYS, astuple(draws.errors), strict=True)),
+        "surfaces": draws.surfaces is not None,
+        "interpolates": draws.interpolates,
+    }
+    (folder / "draws.json").write_text(json.dumps(record, indent=2), "utf-8")
+    if draws.surfaces is not None:
+        write_array(folder / "surfaces.npy", draws.surfaces)
+
+
+def read_draws(folder: Path, counts: CountMap) -> Draws:
+    """The inverse of `save_draws`."""
+    record = json.loads((folder / "draws.json").read_text("utf-8"))
+    surfaces = read_array(folder / "surfaces.npy") if record["surfaces"] else None
+    if surfaces is not None and surfaces.shape[:-1] != (len(counts.overlap),):
+        raise ValueError("surfaces.npy belongs to another map")
+    require_choice("kept", record["kept"], get_args(Kept))
+    errors = Errors(*(float(record["errors"][key]) for key in ERROR_KEYS))
+    size, seed, interpolates = int(record["size"]), int(record["seed"]), record.get("interpolates")
+    return Draws(counts, errors, size, seed, record["kept"], surfaces, bool(interpolates))
 
 
 def check_pieces(counts: CountMap) -> None:

@@ -14,7 +14,7 @@ from finegrid.models.base import Model, Probabilistic
 from finegrid.report.maps import map_section
 from finegrid.report.page import Section
 from finegrid.report.uncertainty import uncertainty_section
-from finegrid.runs.stored_draws import save_draws
+from finegrid.runs.stored_map import save_draws
 from finegrid.study.document import Study
 from finegrid.study.settings import MapSettings
 from finegrid.uncertainty.calibration import (

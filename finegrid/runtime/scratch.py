@@ -10,11 +10,6 @@ from numpy.typing import DTypeLike
 MOST_BYTES_IN_MEMORY = 2**28
 
 
-def is_large(size: int) -> bool:
-    """Whether this many bytes belong on disk."""
-    return size > MOST_BYTES_IN_MEMORY
-
-
 def scratch(shape: int | tuple[int, ...], dtype: DTypeLike = float, fill: float = 0) -> np.ndarray:
     """A new array. A large one is mapped to a file in TMPDIR that goes when the array does.
 
@@ -22,7 +17,7 @@ def scratch(shape: int | tuple[int, ...], dtype: DTypeLike = float, fill: float 
     array([[7, 7]], dtype=int32)
     """
     size = math.prod(map(int, np.atleast_1d(shape))) * np.dtype(dtype).itemsize
-    if is_large(size):
+    if size > MOST_BYTES_IN_MEMORY:
         with tempfile.TemporaryFile(prefix="finegrid-") as file:
             _reserve(file.fileno(), size)
             array = np.asarray(np.memmap(file, dtype, "w+", shape=shape))

@@ -16,6 +16,9 @@ from finegrid import load_study, make_map
 from finegrid.io import writers
 from tests.studies import town
 
+# A raster's draft is not compressed, and takes more room than any output.
+AMPLE = 2**22
+
 
 def attempt(write, cap):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -30,7 +33,7 @@ def attempt(write, cap):
 
 
 def caps(size):
-    return [100, size // 2, size * 9 // 10, size - 1, size]
+    return [100, size // 2, size * 9 // 10, size - 1, AMPLE]
 
 
 def file_outcomes(write, path):
@@ -63,7 +66,7 @@ def folder_outcomes(run, home):
 
     over_an_earlier_run = [outcome(100), outcome(sizes[-1] - 1)]
     shutil.rmtree(out)
-    return [*over_an_earlier_run, outcome(100), outcome(sizes[len(sizes) // 2]), outcome(sizes[-1])]
+    return [*over_an_earlier_run, outcome(100), outcome(sizes[len(sizes) // 2]), outcome(AMPLE)]
 
 
 def main(folder):
@@ -74,7 +77,7 @@ def main(folder):
     bands = run.map.raster
     files = {
         "a.tif": lambda path: writers.write_geotiff(path, run.map.grid, ["6", "7"], bands),
-        "a.nc": lambda path: writers.write_netcdf(path, run.map.grid, run.map.times, bands),
+        "a.nc": lambda path: writers.write_series(path.parent, "a", run.map.to_xarray()),
         "a.npy": lambda path: writers.write_array(path, run.map.counts),
         "a.gpkg": lambda path: writers.write_geopackage(path, units),
         "a.csv": lambda path: writers.write_csv(path, run.totals()),

@@ -8,7 +8,7 @@ from finegrid.core.allocation import allocate
 from finegrid.core.groups import reconcile
 from finegrid.core.maps import CountMap
 from finegrid.models.area import Area
-from finegrid.runs.groups import map_groups
+from finegrid.runs.mapping import map_groups
 from tests.builders import box, region_of
 
 AGES = ["age_0_14", "age_15_64", "age_65_plus"]

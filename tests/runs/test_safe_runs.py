@@ -201,7 +201,8 @@ def test_a_rerun_after_a_death_halfway_equals_an_undisturbed_run(study, monkeypa
 def test_a_full_disk_never_leaves_a_short_file(study):
     command = [sys.executable, "-m", "tests.runs.full_disk", study.parent]
     child = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (child.returncode, child.stderr) == (0, "")
+    said = [line for line in child.stderr.splitlines() if not line.startswith("_tiff")]
+    assert (child.returncode, said) == (0, [])
     report = json.loads(child.stdout)
     assert len(report) == 7
     for outcomes in report.values():

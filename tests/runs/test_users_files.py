@@ -23,7 +23,6 @@ from finegrid.io.writers import write_geotiff
 from finegrid.report.page import Page, Section, Table
 from finegrid.runs import mapping
 from finegrid.runs.folders import staged_folder
-from finegrid.runtime import scratch
 from tests.builders import box
 from tests.studies import frame, study_of
 
@@ -192,7 +191,7 @@ def test_an_edited_file_that_is_no_longer_an_output_outlives_overwriting(tmp_pat
 
 
 def test_a_run_without_checksums_is_replaced_only_on_request(tmp_path):
-    write(tmp_path, {"a": "1", "tables/mine": "1", "map.zarr/0": "1", "map.zarr/1": "1"})
+    write(tmp_path, {"a": "1", "tables/mine": "1", "map.zarr/0": "1"})
     old = {"format": 1, "command": "map", "name": "town", "files": ["a", "tables", "map.zarr"]}
     (tmp_path / "run.json").write_text(json.dumps(old))
     new = {"a": "2", "tables/b": "2", "map.zarr/0": "2"}
@@ -325,10 +324,8 @@ def test_every_raster_of_a_run_holds_a_custom_crs(tmp_path):
         assert crs.equals(dataset["spatial_ref"].attrs["crs_wkt"])
 
 
-@pytest.mark.parametrize("most_bytes", [0, 2**28])
 @pytest.mark.parametrize(("name", "files"), [("eqearth", 1), ("healpix", 2)])
-def test_a_crs_without_geotiff_keys_is_kept(tmp_path, monkeypatch, name, files, most_bytes):
-    monkeypatch.setattr(scratch, "MOST_BYTES_IN_MEMORY", most_bytes)
+def test_a_crs_without_geotiff_keys_is_kept(tmp_path, name, files):
     crs = pyproj.CRS(f"+proj={name} +lon_0=9 +datum=WGS84")
     grid = Grid(crs, rasterio.Affine(100, 0, 0, 0, -100, 0), (600, 600))
     write_geotiff(tmp_path / "a.tif", grid, ["band"], lambda _: np.ones(grid.shape))

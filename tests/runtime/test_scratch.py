@@ -4,14 +4,15 @@ import tempfile
 
 import numpy as np
 import pandas as pd
+import pyproj
 import pytest
 import rasterio
 import xarray as xr
 
 from finegrid import load_run, make_map
 from finegrid.core import arrays
-from finegrid.io import large
-from finegrid.runs import stored_map as runs
+from finegrid.core.grid import Grid
+from finegrid.io import writers
 from finegrid.runtime import scratch
 from tests.studies import study_of, town
 
@@ -33,9 +34,7 @@ def all_is_large(monkeypatch, tmp_path):
     def begin():
         monkeypatch.setattr(scratch, "MOST_BYTES_IN_MEMORY", 0)
         monkeypatch.setattr(arrays, "STRETCH", 7)
-        monkeypatch.setattr(large, "STRIP_ROWS", 4)
-        monkeypatch.setattr(large, "ZARR_SIDE", 4)
-        monkeypatch.setattr(runs, "MOST_NETCDF_VALUES", 0)
+        monkeypatch.setattr(writers, "MOST_NETCDF_VALUES", 0)
         (tmp_path / "scratch").mkdir()
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
         return tmp_path / "scratch"
@@ -81,18 +80,27 @@ def test_a_run_with_a_zarr_store_is_saved_twice_and_opened(tmp_path, all_is_larg
 
 
 @pytest.mark.parametrize("fault", ["values lost", "cut short"])
-def test_a_raster_that_is_not_whole_on_disk_is_an_error(tmp_path, fault):
-    def encode(_, path):
-        profile = {"height": 600, "width": 600, "count": 1, "dtype": "float32", "nodata": np.nan}
-        place = {"crs": 32632, "transform": rasterio.Affine(100, 0, 0, 0, -100, 0)}
-        with rasterio.open(path, "w", driver="GTiff", **profile, **place) as raster:
-            large.write_band(raster, 1, np.ones((500 if fault == "values lost" else 600, 600)))
-        if fault == "cut short":
-            os.truncate(path, 100_000)
-        return 600 * 600
+def test_a_raster_that_is_not_whole_on_disk_is_an_error(tmp_path, monkeypatch, fault):
+    copy = writers._copy_as_cog
 
+    def faulty(draft, path, side):
+        if fault == "values lost":
+            with rasterio.open(draft, "r+") as raster:
+                raster.write(np.full((100, 600), np.nan), 1, window=((500, 600), (0, 600)))
+        copy(draft, path, side)
+        if fault == "cut short":
+            os.truncate(path, path.stat().st_size - 100)
+
+    monkeypatch.setattr(writers, "_copy_as_cog", faulty)
+    grid = Grid(pyproj.CRS(32632), rasterio.Affine(100, 0, 0, 0, -100, 0), (600, 600))
     with pytest.raises(OSError, match="could not be written whole"):
-        large.encode_on_disk(tmp_path / "map.tif", encode)
+        writers.write_layer(tmp_path / "map.tif", np.ones(grid.shape), grid)
+
+
+def test_an_earlier_zarr_store_never_shows_through(tmp_path, all_is_large):
+    all_is_large()
+    writers.write_series(tmp_path, "map", xr.DataArray(np.full((2, 3, 3), np.nan)))
+    assert len(list(tmp_path.glob("map.zarr/count/[0-9]*"))) == 2
 
 
 def test_a_full_disk_is_an_error_and_not_a_crash(all_is_large, monkeypatch):

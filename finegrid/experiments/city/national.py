@@ -13,8 +13,7 @@ from finegrid.experiments.city.country import Country, found_country, make_tile
 from finegrid.experiments.city.frame import CELL
 from finegrid.experiments.city.plans import PLANS
 from finegrid.experiments.city.studies import CENSUS, write_study
-from finegrid.io.large import geotiff_by_window
-from finegrid.io.writers import write_geopackage
+from finegrid.io.writers import geotiff_by_window, write_geopackage
 from finegrid.runtime.errors import InputError, require_choice
 
 # Each layer's ablation set and nature.
