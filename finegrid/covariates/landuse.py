@@ -17,9 +17,6 @@ from finegrid.io.vectors import read_features
 from finegrid.parcels.classification import PROBABILITY
 from finegrid.runtime.errors import InputError, listing
 
-# Roads and slivers take up to about a third of a town, so less than this is a part left out.
-USUAL_COVER = 0.5
-
 
 class LandUse(Covariate, VectorOptions):
     """Class probabilities times the share of the cell in each parcel. Roads are of no class."""
@@ -48,9 +45,7 @@ class LandUse(Covariate, VectorOptions):
                 )
         areas = Areas.of(parcels.to_crs(site.grid.crs).geometry)
         site.near(parcels, areas.boxes, everywhere=False)
-        site.facts["covered"] = covered = areas.cover_of_units(site)
-        if covered < USUAL_COVER:
-            site.warn(f"parcels cover {covered:.0%} of the units' area. The rest is of no class.")
+        site.facts["covered"] = areas.cover_of_units(site)
         return areas, chances
 
     def layers(self, window: Grid, data: tuple[Areas, dict[str, Floats]]) -> Layers:

@@ -40,9 +40,7 @@ class Polygons(Categorised):
         features = self.features("polygon", self.attribute)
         areas = Areas.of(features.to_crs(site.grid.crs).geometry)
         near = site.near(features, areas.boxes, everywhere=False)
-        site.facts["covered"] = covered = areas.cover_of_units(site)
-        if covered < 0.99:
-            site.tell(f"{features.name} covers {covered:.0%} of the units' area.")
+        site.facts["covered"] = areas.cover_of_units(site)
         groups = {k: rows[near[rows]] for k, rows in self.groups(features, site, near).items()}
         if self.attribute is None:
             return {

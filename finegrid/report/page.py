@@ -17,6 +17,7 @@ from finegrid.io.writers import file_name, write_csv
 from finegrid.report.style import to_svg
 from finegrid.report.viewer import MapViewer
 from finegrid.report.words import cell_text
+from finegrid.runtime.messages import MISLEADING
 
 MOST_ROWS = 200
 
@@ -94,11 +95,13 @@ class Page:
     def html(self) -> str:
         """One document that needs no other file and no network."""
         settings = self.manifest.get("study")
+        notes = [note["text"] for note in self.manifest.get("notes", [])]
         return (
             _templates()
             .get_template("page.html")
             .render(
                 page=self,
+                advice=[n.removeprefix(MISLEADING) for n in notes if n.startswith(MISLEADING)],
                 sections=[section for section in self.sections if section.blocks],
                 settings=settings
                 and json.dumps(settings, indent=2, ensure_ascii=False, default=repr),

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 _logger = logging.getLogger("finegrid")
+# A warning that starts like this stands at the top of a report.
+MISLEADING = "May mislead: "
 
 
 class Message(NamedTuple):

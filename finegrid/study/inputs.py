@@ -23,6 +23,7 @@ from finegrid.runtime.errors import InputError
 from finegrid.runtime.hashing import digest, package_source, package_versions
 from finegrid.runtime.messages import Message, recording
 from finegrid.study.adjustment import adjusted_units
+from finegrid.study.advice import advise
 from finegrid.study.rates import apply_rates
 
 if TYPE_CHECKING:
@@ -124,6 +125,9 @@ class Inputs:
                     "Layer %r has no data on %.1f%% of the area, filled with unit means.",
                     *(layer.name, 100 * share),
                 )
+        study = self.study
+        counted = "" if study.rates else f"{study.name} {(study.counts or study.units).count}"
+        advise(region, self.covariates, counted)
         return region
 
     def bind(self, name: str) -> BoundCovariate:
