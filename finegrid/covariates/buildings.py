@@ -10,9 +10,10 @@ from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Layers
-from finegrid.covariates.categories import Categorised, Groups, Several, layer_name
+from finegrid.covariates.categories import Categorised, Groups, layer_name
 from finegrid.covariates.shapes import Areas, summed
 from finegrid.covariates.site import StudyArea
+from finegrid.io.keys import Several
 from finegrid.io.vectors import Features
 
 Measure = Literal["footprint", "floor_area"]

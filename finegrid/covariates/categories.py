@@ -5,12 +5,13 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from finegrid.core.arrays import Bools, Ints
 from finegrid.core.limits import require_within_limit
 from finegrid.covariates.base import Covariate
 from finegrid.covariates.site import StudyArea
+from finegrid.io.keys import Several
 from finegrid.io.names import fold
 from finegrid.io.options import VectorOptions
 from finegrid.io.sources import Source
@@ -18,15 +19,6 @@ from finegrid.io.vectors import Features, Shape, read_features
 from finegrid.runtime.errors import InputError, listing, unknown
 
 UNKNOWN = "unknown"
-
-
-def _several(value: Any) -> Any:
-    values = [value] if isinstance(value, str | int) else value
-    return list(dict.fromkeys(values)) if isinstance(values, list | tuple) else values
-
-
-# A list in which one item needs no brackets, and a repeated one counts once.
-Several = BeforeValidator(_several)
 Names = Annotated[tuple[str | int, ...], Several]
 # The members of each class.
 Merger = Mapping[str, Sequence[str | int]]

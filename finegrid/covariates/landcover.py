@@ -8,9 +8,9 @@ from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.limits import require_within_limit
 from finegrid.covariates.base import Covariate, Layers
-from finegrid.covariates.categories import Several
 from finegrid.covariates.raster import single_band
 from finegrid.covariates.site import StudyArea
+from finegrid.io.keys import Several
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster
 from finegrid.io.sources import Source

@@ -8,11 +8,11 @@ from finegrid.core.arrays import Floats, Ints
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Covariate, Layers
-from finegrid.covariates.categories import Several
 from finegrid.covariates.landcover import Codes, codes_under
 from finegrid.covariates.pixels import fine_pixel, per_cell
 from finegrid.covariates.raster import single_band
 from finegrid.covariates.site import StudyArea
+from finegrid.io.keys import Several
 from finegrid.io.options import RasterOptions
 from finegrid.io.sources import Source
 from finegrid.parcels.cover import MappedCover

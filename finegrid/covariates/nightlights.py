@@ -14,9 +14,9 @@ from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.core.overlap import cell_shares
 from finegrid.covariates.base import Covariate, Layers
-from finegrid.covariates.categories import Several
 from finegrid.covariates.site import StudyArea
 from finegrid.io.bands import Band, Window
+from finegrid.io.keys import Several
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster, open_raster
 from finegrid.io.sources import Source

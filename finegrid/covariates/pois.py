@@ -10,9 +10,10 @@ from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, Role
 from finegrid.covariates.base import Layers
-from finegrid.covariates.categories import Categorised, Several, layer_name
+from finegrid.covariates.categories import Categorised, layer_name
 from finegrid.covariates.shapes import Points
 from finegrid.covariates.site import StudyArea
+from finegrid.io.keys import Several
 from finegrid.spatial.density import REACH, gaussian_density, quartic_density
 from finegrid.spatial.distance import FAR, Nearest
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.times import Times, in_window
 from finegrid.covariates.site import StudyArea
-from finegrid.io.options import TableOptions
+from finegrid.io.options import TimeZone
 from finegrid.runtime.errors import InputError, listing
 
 DAY, HOUR = 1440, 60
@@ -47,14 +47,7 @@ class Timing(BaseModel):
         description='Length of a time step, such as "30min", "3h", "day", "month" or "year"; or '
         '"hour of day", which pools days. By default an hour, or what the stamps imply.',
     )
-    timezone: str | None = Field(
-        None, description=TableOptions.model_fields["timezone"].description
-    )
-
-    @field_validator("timezone")
-    @classmethod
-    def _real_zone(cls, zone: str | None) -> str | None:
-        return TableOptions(timezone=zone).timezone
+    timezone: TimeZone = None
 
     @field_validator("step")
     @classmethod

@@ -8,8 +8,9 @@ from pydantic import Field
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Layers
-from finegrid.covariates.categories import Categorised, Several, layer_name
+from finegrid.covariates.categories import Categorised, layer_name
 from finegrid.covariates.site import StudyArea
+from finegrid.io.keys import Several
 from finegrid.spatial.distance import FAR, Nearest
 from finegrid.spatial.lines import Segments
 

@@ -9,9 +9,10 @@ from finegrid.core.arrays import Floats, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Covariate, Layers
-from finegrid.covariates.categories import Several, layer_name
+from finegrid.covariates.categories import layer_name
 from finegrid.covariates.raster import single_band
 from finegrid.covariates.site import StudyArea
+from finegrid.io.keys import Several
 from finegrid.io.options import RasterOptions
 from finegrid.io.rasters import Raster
 from finegrid.io.sources import Source

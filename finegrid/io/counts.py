@@ -1,25 +1,28 @@
-"""Units and their counts, from one file or from two that share ids."""
+"""Polygons and their counts, from one file or from two that share ids: units, or the truth."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
+from finegrid.core.sentinels import impossible_counts, spelled
 from finegrid.core.units import Units
 from finegrid.io.options import TABLE_DEFAULTS, VECTOR_DEFAULTS, TableOptions, VectorOptions
 from finegrid.io.panels import (
     NEW_BOUNDARIES,
     Counts,
     ValueTable,
-    join_ids,
     named_columns,
     read_panel,
     to_panel,
 )
 from finegrid.io.tables import TableSource
-from finegrid.io.vectors import VectorSource, read_features
+from finegrid.io.vectors import Features, VectorSource, read_features
 from finegrid.runtime.errors import InputError, listing
 
 log = logging.getLogger(__name__)
+ROW = "row of the file"
 
 
 def read_units(
@@ -55,7 +58,9 @@ def read_units(
     units = Units.create(ids[~empty], features.geometry, parent=parents, source=features.name)
     if panel is None:
         return units
-    return _with_counts(units, panel.take(join_ids(units.ids, ids)))
+    rows = pd.Index(ids).get_indexer(units.ids)
+    values = {name: column[rows] for name, column in panel.columns.items()}
+    return _with_counts(units, replace(panel, ids=units.ids, columns=values))
 
 
 def read_counts(
@@ -70,6 +75,43 @@ def read_counts(
     """The same units with the counts of a long or wide table. See `read_panel`."""
     panel = read_panel(source, id=id, count=count, time=time, options=options)
     return _with_counts(units, panel.onto(units.ids, units.source))
+
+
+def read_truth(
+    source: VectorSource,
+    *,
+    count: str | None = None,
+    table: TableSource | None = None,
+    id: str | None = None,
+    table_id: str | None = None,
+    time: str | None = None,
+    options: VectorOptions = VECTOR_DEFAULTS,
+) -> tuple[Features, ValueTable]:
+    """Finer polygons to score a map against, and their counts in the same order."""
+    if table is None and (time or table_id):
+        raise InputError("--time and --table-id name columns of a table. Give it with --table.")
+    if table is None and not count:
+        raise InputError("Name the column of true counts with --count.")
+    if table is not None and not id:
+        raise InputError("A table of counts is joined to the polygons by id. Name it with --id.")
+    columns = [str(id)] if table is not None else named_columns(count)
+    features = read_features(source, columns=columns, options=options, geometry="polygon")
+    if table is None:
+        features.frame = features.frame.assign(**{ROW: features.frame.index})
+        panel = to_panel(features, id=ROW, count=count)
+    else:
+        panel = read_panel(table, id=table_id or str(id), count=count, time=time, options=options)
+        panel = panel.onto(features.ids(str(id)), features.name, strict=False)
+    total = panel.total
+    for row, step in np.argwhere(impossible_counts(total))[:1]:
+        value = spelled(total[row, step])
+        raise InputError(
+            f"{panel.name}: {panel.ids[row]!r} has the count {value}. Correct it or, "
+            f"if it stands for no data, declare it with --missing={value}."
+        )
+    if not (total > 0).any():
+        raise InputError(f"{panel.name} holds no count above zero. Check --count.")
+    return features, replace(panel, columns={"count": total})
 
 
 def _with_counts(units: Units, panel: ValueTable) -> Units:

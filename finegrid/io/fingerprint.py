@@ -6,11 +6,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
-
-import geopandas as gpd
-import numpy as np
-import pandas as pd
 
 from finegrid.io.names import expand
 from finegrid.io.vrt import vrt_sources
@@ -36,11 +33,13 @@ def fingerprint(source: object) -> str:
 
     Every byte counts, and side files too. Folders above a file and its dates do not.
     """
+    pieces = list(_pieces(source))
+    if any(piece is None for piece in pieces):
+        return UNHASHED
     digest = hashlib.sha256()
-    for piece in _pieces(source):
-        if piece is None:
-            return UNHASHED
-        digest.update(hashlib.sha256(piece).digest())
+    pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=5)
+    pickler.fast = True  # Otherwise the bytes would tell which equal values are one object.
+    pickler.dump(pieces)
     return digest.hexdigest()
 
 
@@ -49,56 +48,28 @@ def _pieces(source: Any) -> Iterator[Any]:
         paths = expand(source)
         for path in paths:
             if len(paths) > 1:
-                yield path.name.encode()  # The names in a stack are its labels.
+                yield path.name  # The names in a stack are its labels.
             yield from _file_pieces(path)
     elif isinstance(source, list | tuple):
         for item in source:
-            yield Path(item).name.encode() if isinstance(item, str | PathLike) else b""
+            yield Path(item).name if isinstance(item, str | PathLike) else ""
             yield from _pieces(item)
-    elif isinstance(source, pd.DataFrame):
-        yield from _pieces(source.index)
-        for _, column in source.items():
-            yield from _column_pieces(column)
-    elif isinstance(source, pd.Series):
-        yield from _pieces(source.to_frame())
-    elif isinstance(source, pd.Index):
-        yield repr(source.names).encode()
-        yield from _column_pieces(source.to_flat_index().to_series())
-    elif isinstance(source, np.ndarray):
-        yield repr((source.dtype, source.shape)).encode()
-        flat = np.ascontiguousarray(source).reshape(-1)
-        yield repr(flat.tolist()).encode() if source.dtype == object else flat.view(np.uint8)
     elif type(source).__module__.startswith("xarray"):
-        arrays = source.variables if hasattr(source, "data_vars") else {"": source, **source.coords}
-        for name, array in arrays.items():
-            yield repr((name, array.dims, array.attrs)).encode()
-            yield from _pieces(array.to_numpy())
+        yield source.to_dict(data="array")  # A lazy array is pickled as the name of its file.
     else:
-        yield pickle.dumps(source, protocol=5)
+        yield [source]
 
 
-def _column_pieces(column: pd.Series) -> Iterator[Any]:
-    yield repr((column.name, str(column.dtype))).encode()
-    if isinstance(column.dtype, gpd.array.GeometryDtype):
-        shapes = gpd.GeoSeries(column)
-        yield shapes.crs.to_wkt().encode() if shapes.crs else b""
-        yield b"".join(shape or b"\xff" for shape in shapes.to_wkb())
-    else:
-        values = column.map(repr) if column.dtype == object else column
-        yield pd.util.hash_pandas_object(values, index=False).to_numpy().tobytes()
-
-
-def _file_pieces(path: Path, within: tuple[Path, ...] = ()) -> Iterator[bytes | None]:
+def _file_pieces(path: Path) -> Iterator[Any]:
+    """The checksum of each part of a file or folder, and None for one that is out of reach."""
     if path.is_dir():
         files = {str(file.relative_to(path)): file for file in path.rglob("*") if file.is_file()}
     else:
         files = {"": path, **_side_files(path)}
-    for role, file in sorted(files.items()):
-        yield role.encode()
-        yield file_digest(file)
-    if path.suffix.lower() == ".vrt" and path.resolve() not in within:
+    yield [(role, file_digest(file)) for role, file in sorted(files.items())]
+    if path.suffix.lower() == ".vrt":
         for source in vrt_sources(path):
-            yield from _file_pieces(source, (*within, path.resolve())) if source else [None]
+            yield from _file_pieces(source) if source else [None]
     elif path.name.lower().endswith(INDEXES):
         yield None
 

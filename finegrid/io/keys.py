@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from finegrid.runtime.errors import InputError, unknown
 
@@ -50,6 +50,17 @@ class Keys(BaseModel):
             if isinstance(value, bool) and not _takes_bool(cls.model_fields[key].annotation):
                 raise ValueError(f"`{key}` cannot be {str(value).lower()}. Give it a value")
         return keys
+
+
+def _several(value: Any) -> Any:
+    values = [value] if isinstance(value, str | int | float) else value
+    if not isinstance(values, list | tuple):
+        return values
+    return [each for at, each in enumerate(values) if each not in values[:at]]
+
+
+# A list in which one item needs no brackets, and a repeated one counts once.
+Several = BeforeValidator(_several)
 
 
 def plain_key(key: object) -> str:

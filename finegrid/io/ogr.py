@@ -86,6 +86,9 @@ def _layer(path: Path, wanted: str | None) -> tuple[File, str]:
     inside: list[File] = []
     if path.suffix.lower() == ".zip":
         root = zipfile.Path(path)
+        with suppress(UNPACKABLE):  # GDAL does not verify checksums.
+            if spoiled := root.root.testzip():
+                raise zipfile.BadZipFile(f"{spoiled} fails its checksum.")
         members = [name for name in root.root.namelist() if "__MACOSX" not in name]
         inside = [root / name for name in members if name.lower().endswith(IN_ARCHIVES)]
     layers = [
@@ -101,20 +104,7 @@ def _layer(path: Path, wanted: str | None) -> tuple[File, str]:
         raise InputError(
             f"{path.name} has the layers {listing(names)}. Set `layer` to one of them."
         )
-    file, layer = layers[0 if wanted is None else find("layer", wanted, names, path.name)]
-    if isinstance(file, zipfile.Path):
-        _verify_checksums(path, file.at.rpartition(".")[0] + ".")
-    return file, layer
-
-
-def _verify_checksums(path: Path, stem: str) -> None:
-    """Reading a member to its end verifies it, which GDAL does not do."""
-    with zipfile.ZipFile(path) as archive, suppress(UNPACKABLE):
-        for name in archive.namelist():
-            if name.startswith(stem):
-                with archive.open(name) as member:
-                    while member.read(2**24):
-                        pass
+    return layers[0 if wanted is None else find("layer", wanted, names, path.name)]
 
 
 def _require_whole_shapes(file: File) -> None:

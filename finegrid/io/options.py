@@ -1,11 +1,26 @@
 """The study-file keys that say how a file is to be read."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from finegrid.io.keys import Keys
+from finegrid.io.keys import Keys, Several
+
+
+def _known_zone(zone: str | None) -> str | None:
+    try:
+        return None if zone is None else ZoneInfo(zone).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f'{zone!r} is not a time zone like "Europe/Helsinki"') from None
+
+
+TimeZone = Annotated[
+    str | None,
+    Field(description='Zone of local times, such as "Europe/Helsinki".'),
+    AfterValidator(_known_zone),
+]
+Signs = Annotated[tuple[str | int | float, ...], Several]
 
 
 class TableOptions(Keys):
@@ -28,12 +43,10 @@ class TableOptions(Keys):
     thousands: Literal[",", ".", " ", "'"] | None = Field(
         default=None, description="Thousands separator."
     )
-    missing: tuple[str | int | float, ...] = Field(
+    missing: Signs = Field(
         default=(), description='Values that stand for "not known", such as ["<5", -1].'
     )
-    zero: tuple[str | int | float, ...] = Field(
-        default=(), description='Signs that stand for exactly zero, such as ["-"].'
-    )
+    zero: Signs = Field(default=(), description='Signs that stand for exactly zero, such as ["-"].')
     time_kind: Literal["hour", "day", "week", "month", "quarter", "year", "step"] | None = Field(
         default=None, description="What times that are plain numbers count, if no name tells."
     )
@@ -44,29 +57,12 @@ class TableOptions(Keys):
     dayfirst: bool | None = Field(
         default=None, description="Whether 01/02/2024 is the 1st of February."
     )
-    timezone: str | None = Field(
-        default=None, description='Zone of local times, such as "Europe/Helsinki".'
-    )
-
-    @field_validator("missing", "zero", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str | int | float) else value
+    timezone: TimeZone = None
 
     @field_validator("time_kind", mode="before")
     @classmethod
     def _singular(cls, value: Any) -> Any:
         return value.lower().removesuffix("s") if isinstance(value, str) else value
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, value: str | None) -> str | None:
-        if value is not None:
-            try:
-                ZoneInfo(value)
-            except (ZoneInfoNotFoundError, ValueError, OSError):
-                raise ValueError(f'{value!r} is not a time zone like "Europe/Helsinki"') from None
-        return value
 
     @model_validator(mode="after")
     def _distinct_marks(self) -> Self:

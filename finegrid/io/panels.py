@@ -16,7 +16,7 @@ from finegrid.io.options import TABLE_DEFAULTS, TableOptions, VectorOptions
 from finegrid.io.periods import ages_or_times, could_be_ages
 from finegrid.io.stamps import distinct_stamps, is_stamp, parse_stamps
 from finegrid.io.tables import InputTable, TableSource, read_table
-from finegrid.io.vectors import read_attributes
+from finegrid.io.vectors import open_vectors
 from finegrid.runtime.errors import InputError, listing
 
 log = logging.getLogger(__name__)
@@ -40,10 +40,6 @@ class ValueTable:
     def total(self) -> Floats:
         """The sum of the columns."""
         return np.sum(list(self.columns.values()), axis=0)
-
-    def take(self, rows: Ints) -> "ValueTable":
-        columns = {name: values[rows] for name, values in self.columns.items()}
-        return ValueTable(self.name, self.ids[rows], self.times, columns)
 
     def onto(self, ids: Labels, name: str, *, strict: bool = True) -> "ValueTable":
         """The values in the order of another file's ids.
@@ -119,7 +115,7 @@ def read_panel(
     columns = [id, *([time] if time else []), *named_columns(count)]
     if not isinstance(source, pd.DataFrame) and existing(source).suffix.lower() in VECTOR:
         reading = VectorOptions(**options.model_dump(include=set(VectorOptions.model_fields)))
-        table = read_attributes(source, reading)
+        table = open_vectors(source, (), reading, None)[0]
     else:
         table = read_table(source, columns=columns, options=options)
     return to_panel(table, id=id, count=count, time=time)

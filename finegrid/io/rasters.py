@@ -24,8 +24,7 @@ from finegrid.io.stacks import RasterSource, open_stack, select_bands
 from finegrid.io.stamps import parse_stamps, times_in_labels
 from finegrid.runtime.errors import InputError, require_choice
 from finegrid.spatial.regrid import Footprints, Placement, Values, full_turn
-
-__all__ = ["Raster", "RasterOptions", "RasterSource", "grid_like", "open_raster"]
+from finegrid.spatial.tiles import window_under
 
 log = logging.getLogger(__name__)
 
@@ -97,16 +96,12 @@ class Raster:
         self, bounds: Bounds | None = None, bands: Sequence[int] | None = None
     ) -> tuple[Values, Grid]:
         """The pixels under a box in the raster's CRS, as (bands, h, w) with NaN for nodata."""
-        height, width = self.grid.shape
-        top, left, bottom, right = self.grid.span(self.grid.bounds if bounds is None else bounds)
-        top, bottom = np.clip([top, bottom], 0, height).tolist()
-        left, right = np.clip([left, right], 0, width).tolist()
-        if top == bottom or left == right:
+        if not (grid := window_under(self.grid, self.grid.bounds if bounds is None else bounds)):
             raise InputError(
                 f"{self.name} lies outside the study area. Check the keys `path` and `crs`."
             )
-        values = self._load((slice(top, bottom), slice(left, right)), self._choose(bands))
-        return values, self.grid.window(top, left, bottom, right)
+        (top, left), (height, width) = self.grid.offset(grid), grid.shape
+        return self._load(np.s_[top : top + height, left : left + width], self._choose(bands)), grid
 
     def resample(
         self, grid: Grid, nature: str, bands: Sequence[int] | None = None
@@ -219,9 +214,7 @@ class Raster:
     def _load(self, window: Window, bands: Sequence[Band]) -> Values:
         return self._pixels(window, bands, checked=True)[0]
 
-    def _pixels(
-        self, window: Window, bands: Sequence[Band], *, checked: bool
-    ) -> tuple[Values, Bools]:
+    def _pixels(self, window: Window, bands: Sequence[Band], checked: bool) -> tuple[Values, Bools]:
         """The values in a window, and which of them lie in gaps between tiles."""
         (rows, columns), (height, width) = window, self.grid.shape
         start = columns.start % width

@@ -20,17 +20,15 @@ from finegrid.io.sheets import read_delimited, read_workbook
 from finegrid.io.stamps import parse_stamps
 from finegrid.runtime.errors import InputError, listing
 
-__all__ = ["InputTable", "TableOptions", "TableSource", "read_table"]
-
 log = logging.getLogger(__name__)
 
 TableSource: TypeAlias = FilePath | pd.DataFrame
 Column = str | int
 
-TEXT = (".csv", ".tsv", ".tab", ".txt")
 WORKBOOK = (".xlsx", ".xlsm")
 PARQUET = (".parquet", ".geoparquet", ".pq")
 OTHER_WORKBOOK = (".xls", ".xlsb", ".ods", ".numbers")
+TABLES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOK, *OTHER_WORKBOOK)
 
 
 @dataclass(eq=False, repr=False)
@@ -152,11 +150,6 @@ def read_table(
     if not len(table):
         raise InputError(f"{table.name} has no rows of values. Check the key `path`.")
     return table
-
-
-def is_table(path: Path) -> bool:
-    """Whether a file's name says that it is text or a workbook."""
-    return path.suffix.lower() in TEXT + WORKBOOK + OTHER_WORKBOOK
 
 
 def numbered(frame: pd.DataFrame) -> pd.DataFrame:

@@ -25,17 +25,14 @@ from finegrid.io.names import FilePath, existing, fold, needed
 from finegrid.io.ogr import read_layer
 from finegrid.io.options import VECTOR_DEFAULTS, VectorOptions
 from finegrid.io.osm import read_osm
-from finegrid.io.tables import PARQUET, InputTable, is_table, numbered, read_table, to_frame
+from finegrid.io.tables import PARQUET, TABLES, InputTable, numbered, read_table, to_frame
 from finegrid.runtime.errors import InputError, listing
-
-__all__ = ["Features", "VectorOptions", "VectorSource", "read_features"]
 
 log = logging.getLogger(__name__)
 
 VectorSource: TypeAlias = FilePath | pd.DataFrame | gpd.GeoSeries
 Shape = Literal["polygon", "line", "point"]
 Shapes = NDArray[np.object_]
-# A table, its shapes and their CRS, as stored.
 Opened = tuple[InputTable, Shapes, Any]
 
 FAULTS = (
@@ -85,7 +82,7 @@ def read_features(
     `geometry` is the kind of shape wanted. Lines and polygons become points on request; other
     shapes count as empty. Rows with an empty geometry are dropped unless `keep_empty`.
     """
-    table, shapes, stored_crs = _open(source, columns, options, geometry)
+    table, shapes, stored_crs = open_vectors(source, columns, options, geometry)
     for column in columns:
         table.position(column)
     none = f"{table.name} has no {geometry or 'feature'}s. Check the keys `path` and `layer`."
@@ -109,14 +106,10 @@ def read_features(
     return features.take(~empty)
 
 
-def read_attributes(path: FilePath, options: VectorOptions) -> InputTable:
-    """The table of a vector file, whatever its shapes and CRS are."""
-    return _open(path, (), options, None)[0]
-
-
-def _open(
+def open_vectors(
     source: VectorSource, columns: Sequence[str], options: VectorOptions, geometry: Shape | None
 ) -> Opened:
+    """The table, its shapes and their CRS, as stored."""
     if options.x or options.y:
         return _from_coordinates(source, columns, options)
     if isinstance(source, gpd.GeoSeries):
@@ -127,13 +120,13 @@ def _open(
         return _from_coordinates(source, columns, options)
     path = existing(source)
     suffix = path.suffix.lower()
+    if suffix in TABLES:
+        return _from_coordinates(path, columns, options)
     try:
         if suffix in (".pbf", ".osm"):
             return _from_frame(read_osm(path, columns, geometry, options.layer), path.name, options)
         if suffix in PARQUET:
             return _from_parquet(path, columns, options)
-        if is_table(path):
-            return _from_coordinates(path, columns, options)
         cells, shapes, crs = read_layer(path, columns, options)
         return InputTable(to_frame(cells), path.name, options), shapes, crs
     except (UnicodeError, LookupError):

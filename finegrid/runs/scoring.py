@@ -19,11 +19,11 @@ from finegrid.core.projection import local_crs
 from finegrid.core.sentinels import spelled
 from finegrid.core.times import STATIC, Times
 from finegrid.evaluation.scoring import score_table, zone_weights
+from finegrid.io.counts import read_truth
 from finegrid.io.documents import validate
 from finegrid.io.options import RasterOptions, VectorOptions
 from finegrid.io.rasters import Raster, RasterSource, open_raster
 from finegrid.io.tables import TableSource
-from finegrid.io.truth import read_truth
 from finegrid.io.vectors import VectorSource, read_features
 from finegrid.runs.aggregating import lay_zones, zone_statistics
 from finegrid.runs.map_run import MapRun

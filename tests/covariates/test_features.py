@@ -171,3 +171,8 @@ def test_a_mask_takes_land_from_the_units():
     assert region.layers == ()
     np.testing.assert_allclose(region.area, [0.1, 0.4])
     assert build("mask", land, invert=True, **keys)["it"].sum() == pytest.approx(50)
+
+
+def test_a_list_inside_a_list_of_categories_is_bad_input():
+    with pytest.raises(InputError, match="categories"):
+        build("roads", "roads.gpkg", category="kind", categories=[["a", "b"]])

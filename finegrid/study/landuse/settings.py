@@ -11,11 +11,11 @@ from pydantic import AfterValidator, Field, model_validator
 from finegrid.core.arrays import Floats, Labels
 from finegrid.core.limits import require_within_limit
 from finegrid.core.units import Units
-from finegrid.covariates.categories import Merger, Names, Several, merged, unmatched
+from finegrid.covariates.categories import Merger, Names, merged, unmatched
 from finegrid.covariates.landcover import Codes
 from finegrid.covariates.raster import single_band
 from finegrid.covariates.texture import Image
-from finegrid.io.keys import Keys
+from finegrid.io.keys import Keys, Several
 from finegrid.io.names import fold
 from finegrid.io.options import RasterOptions, VectorOptions
 from finegrid.io.rasters import Raster, open_raster
