@@ -23,7 +23,9 @@ def box(west, south, east, north):
 def units_of(shapes, counts=None, **options):
     """Units named a, b, c..."""
     ids = [chr(ord("a") + index) for index in range(len(shapes))]
-    return Units.create(ids, gpd.GeoSeries(shapes, crs=CRS), counts, **options)
+    groups = options.pop("groups", None)
+    units = Units.create(ids, gpd.GeoSeries(shapes, crs=CRS), counts, **options)
+    return units.with_counts(None, groups=groups) if groups else units
 
 
 def region_of(shapes, counts, layers=None, *, block_cells=None, **options):

@@ -48,9 +48,9 @@ def spans(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def stretches(length: int, width: int = 1) -> Iterator[slice]:
-    """Slices over `length` rows of `width` values, so that temporary arrays stay small."""
-    return spans(length, STRETCH // width)
+def stretches(length: int) -> Iterator[slice]:
+    """Slices over `length` values, so that temporary arrays stay small."""
+    return spans(length, STRETCH)
 
 
 def ratio(top: Floats, bottom: Floats, otherwise: float = 0.0) -> Floats:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -110,8 +111,7 @@ class BlockPlan:
         own = np.isin(unit, self.members)
         own &= (row >= top) & (row < bottom) & (column >= left) & (column < right)
 
-        columns, habitable = {}, area
-        layers = []
+        columns, layers, habitable = {}, [], area
         for source in self.sources:
             for layer, raster in source(window).items():
                 layers.append(layer.name)
@@ -164,13 +164,8 @@ def _bisect(members: Ints, spans: Ints, max_cells: int) -> Iterator[tuple[Ints, 
         yield members, (top, left, bottom, right), False
     elif len(members) == 1:
         side = math.isqrt(max_cells)
-        for row in range(top, bottom, side):
-            for column in range(left, right, side):
-                yield (
-                    members,
-                    (row, column, min(row + side, bottom), min(column + side, right)),
-                    True,
-                )
+        for row, column in product(range(top, bottom, side), range(left, right, side)):
+            yield members, (row, column, min(row + side, bottom), min(column + side, right)), True
     else:
         axis = int(right - left > bottom - top)
         order = np.argsort(spans[members, axis] + spans[members, axis + 2], kind="stable")

@@ -52,10 +52,7 @@ def between(values: Floats, known: Bools, positions: Floats) -> Floats:
     """Values (time steps, ...) as straight lines through the known steps, and level beyond them."""
     steps = np.flatnonzero(known)
     place = np.interp(positions, positions[steps], np.arange(len(steps)))
-    before, after = (
-        values[steps[np.floor(place).astype(int)]],
-        values[steps[np.ceil(place).astype(int)]],
-    )
+    before, after = (values[steps[side(place).astype(int)]] for side in (np.floor, np.ceil))
     return before + ((after - before).T * (place % 1)).T
 
 

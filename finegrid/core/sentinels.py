@@ -27,7 +27,7 @@ def find_sentinel(values: NDArray[np.floating], top: int | None = None) -> np.fl
     if not values.size:
         return None
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
-    if low < -HUGE or _among(low, LOW_CODES):
+    if low < -HUGE or (np.abs(float(low) / LOW_CODES - 1) < SINGLE_PRECISION).any():
         return low
     if high > HUGE:
         return high
@@ -53,7 +53,3 @@ def spelled(value: float | np.floating) -> str:
     if abs(float(value)) > HUGE:
         return np.format_float_scientific(value, trim="-")
     return np.format_float_positional(value, trim="-")
-
-
-def _among(value: np.floating, codes: NDArray[np.floating]) -> bool:
-    return bool((np.abs(float(value) / codes - 1) < SINGLE_PRECISION).any())

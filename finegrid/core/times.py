@@ -31,7 +31,8 @@ class Times:
         if isinstance(first, pd.Timestamp):
             object.__setattr__(self, "kind", "date")
         elif first is not None and self.kind == "static":
-            object.__setattr__(self, "kind", _usual_kind(first, last))
+            yearly = "year" if first >= 1000 and last <= 3000 else "number"
+            object.__setattr__(self, "kind", "hour" if first >= 0 and last <= 24 else yearly)
 
     @classmethod
     def from_labels(cls, labels: Iterable[Any], kind: Kind | None = None) -> Self:
@@ -124,12 +125,6 @@ class Times:
                 f"Leave it out.{self.unless_hours}"
             )
         return in_window(self.hours, window)
-
-
-def _usual_kind(first: float, last: float) -> Kind:
-    if first >= 0 and last <= 24:
-        return "hour"
-    return "year" if first >= 1000 and last <= 3000 else "number"
 
 
 def clock_time(hour: float) -> str:

@@ -46,17 +46,16 @@ class Units:
         *,
         times: Times = STATIC,
         parent: Any = None,
-        groups: Mapping[str, Any] | None = None,
         source: str = "units",
     ) -> Self:
-        """Check and sort units. With `groups`, the counts are their sum."""
+        """Check and sort units."""
         ids = _as_text(ids)
         _check_polygons(ids, geometry, source)
         unknown = np.full((len(ids), len(times)), np.nan)
         parents = None if parent is None else _as_text(parent)
         units = cls(ids, geometry, unknown, times, parents, source=source)
-        if counts is not None or groups:
-            units = units.with_counts(counts, times, groups=groups)
+        if counts is not None:
+            units = units.with_counts(counts)
         return units.take(np.argsort(ids, kind="stable"))
 
     def __len__(self) -> int:
@@ -75,7 +74,7 @@ class Units:
         groups: Mapping[str, Any] | None = None,
         source: str | None = None,
     ) -> Self:
-        """The same polygons with other counts, in the order of `ids`."""
+        """The same polygons with other counts, in the order of `ids`, or the sum of `groups`."""
         times = times or self.times
 
         def checked(values: Any) -> Floats:
@@ -138,11 +137,6 @@ class Units:
         usual = np.quantile(distance, 0.6, method="lower") + (boxes[:, 2:] - boxes[:, :2]).max()
         far = distance > STRAY_DISTANCE * usual
         return f"Units {listing(self.ids[far])} lie far from the rest." if far.any() else ""
-
-    def to_frame(self) -> pd.DataFrame:
-        """Counts by unit id and time step."""
-        index = pd.Index(self.ids, name="unit")
-        return pd.DataFrame(self.counts, index=index, columns=self.times.index)
 
 
 def _as_text(values: Any) -> Labels:

@@ -8,7 +8,6 @@ import numpy as np
 from finegrid.core.arrays import Floats
 from finegrid.core.blocks import Block
 from finegrid.core.cells import Cells
-from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, LayerSource
 from finegrid.core.region import Region
 
@@ -34,10 +33,7 @@ def region_during(region: Region, steps: slice) -> Region:
     """The region at some consecutive time steps. It shares the values of its cells."""
 
     def source_during(source: LayerSource) -> LayerSource:
-        def layers(window: Grid) -> dict[Layer, Floats]:
-            return _during(source(window), steps)
-
-        return layers
+        return lambda window: _during(source(window), steps)
 
     blocks = [
         _block_during(each, steps)

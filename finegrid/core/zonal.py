@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -40,15 +41,9 @@ class ZonalStatistics:
     @classmethod
     def from_plans(cls, plans: Sequence[BlockPlan], ids: Labels) -> Self:
         kept = plans[0].build() if len(plans) == 1 else None
-        parts = (
-            [_Tally.of(*kept)]
-            if kept
-            else run_tasks(_tally, plans, label="Building covariates", portable=True)
-        )
-        total = None
-        for part in parts:
-            total = (total or part.blank(len(ids))).add(part)
-        assert total is not None
+        tallies = run_tasks(_tally, plans, label="Building covariates", portable=True)
+        parts = [_Tally.of(*kept)] if kept else list(tallies)
+        total = reduce(_Tally.add, parts, parts[0].blank(len(ids)))
         if (empty := total.area <= 0).any():
             raise InputError(
                 f"Units {listing(ids[empty])} hold no habitable cell. Check that the grid "
@@ -78,21 +73,19 @@ class ZonalStatistics:
 
     def sample(self, max_cells: int, extra: tuple[Layer, ...]) -> "ZonalStatistics":
         """One block of about `max_cells` weighted cells, drawn once for all folds."""
-        if isinstance(self.blocks[0], Block) and self.pieces.sum() <= max_cells:
+        held = self.blocks[0] if isinstance(self.blocks[0], Block) else None
+        if held and self.pieces.sum() <= max_cells:
             return self
-        if self.pieces.sum() > MANY_PIECES and max_cells < FIRST_SAMPLE and not self._is_sample:
+        is_sample = held and held.is_sample
+        if self.pieces.sum() > MANY_PIECES and max_cells < FIRST_SAMPLE and not is_sample:
             return self.sample(FIRST_SAMPLE, extra).sample(max_cells, extra)
         with _sampling:
             # Which cells are drawn does not depend on `extra`.
-            for (size, held), sample in self.samples.items():
-                if size == max_cells and held.issuperset(extra):
+            for (size, layers), sample in self.samples.items():
+                if size == max_cells and layers.issuperset(extra):
                     return sample
             sample = self.samples[max_cells, frozenset(extra)] = self._draw(max_cells, extra)
             return sample
-
-    @property
-    def _is_sample(self) -> bool:
-        return isinstance(self.blocks[0], Block) and self.blocks[0].is_sample
 
     def _draw(self, max_cells: int, extra: tuple[Layer, ...]) -> "ZonalStatistics":
         quota, layers = cells_per_unit(self.pieces, max_cells), (*self.statistics, *extra)

@@ -17,13 +17,7 @@ SAMPLES = 8
 
 
 def gaussian_density(
-    x: Floats,
-    y: Floats,
-    grid: Grid,
-    bandwidth: float,
-    weights: Floats | None = None,
-    *,
-    window: Grid | None = None,
+    x: Floats, y: Floats, grid: Grid, bandwidth: float, *, window: Grid | None = None
 ) -> Floats:
     """Points per km2 in each cell, under a Gaussian whose SD is `bandwidth` metres.
 
@@ -32,33 +26,27 @@ def gaussian_density(
     """
     window = window or grid
     pad = _reach_in_cells(grid, REACH * bandwidth, "bandwidth") + 6
-    column, row, mass, sides = _place(x, y, weights, grid, window, pad)
+    column, row, sides = _place(x, y, grid, window, pad)
     # Two Gaussians make a third. A wide kernel is therefore one of a single cell, laid down point
     # by point, and then a blur whose cost does not depend on the number of points.
     whole = bandwidth / sides
     first = np.where(whole > 2, 1.0, whole)
     counts: Floats = np.zeros(window.padded(pad).shape)
-    _add_gaussians(counts, column, row, mass, first[0], first[1])
+    _add_gaussians(counts, column, row, first[0], first[1])
     if (whole > first).any():
         counts = _blur(counts, *np.sqrt(whole**2 - first**2))
     return counts[pad:-pad, pad:-pad] / (sides.prod(axis=0)[pad:-pad, None] / 1e6)
 
 
 def quartic_density(
-    x: Floats,
-    y: Floats,
-    grid: Grid,
-    radius: float,
-    weights: Floats | None = None,
-    *,
-    window: Grid | None = None,
+    x: Floats, y: Floats, grid: Grid, radius: float, *, window: Grid | None = None
 ) -> Floats:
     """As `gaussian_density`, under the kernel 3 / (pi r^2) (1 - d^2 / r^2)^2 of `radius` metres."""
     window = window or grid
     pad = _reach_in_cells(grid, radius, "radius")
-    column, row, mass, sides = _place(x, y, weights, grid, window, pad)
+    column, row, sides = _place(x, y, grid, window, pad)
     sums = np.zeros(window.padded(pad).shape)
-    _add_quartics(sums, column, row, mass, radius / sides[0], radius / sides[1])
+    _add_quartics(sums, column, row, radius / sides[0], radius / sides[1])
     return sums[pad:-pad, pad:-pad] * (3e6 / (math.pi * radius**2))
 
 
@@ -72,18 +60,15 @@ def _reach_in_cells(grid: Grid, metres: float, what: str) -> int:
     return math.ceil(cells) + 1
 
 
-def _place(
-    x: Floats, y: Floats, weights: Floats | None, grid: Grid, window: Grid, pad: int
-) -> tuple[Floats, Floats, Floats, Floats]:
-    """Columns, rows and weights of the points in a padded window, and its rows' (2, rows) sides."""
+def _place(x: Floats, y: Floats, grid: Grid, window: Grid, pad: int) -> tuple[Floats, ...]:
+    """Columns and rows of the points in a padded window, and its rows' (2, rows) sides."""
     padded = window.padded(pad)
     (top, left), (height, width) = grid.offset(padded), padded.shape
     column, row = grid.position(np.asarray(x, float), np.asarray(y, float))
     column, row = column - left, row - top
     near = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    mass = np.ones(near.sum()) if weights is None else np.asarray(weights, float)[near]
     sides = np.array(grid.sides(np.arange(top, top + height).clip(0, grid.shape[0] - 1)))
-    return column[near], row[near], mass, sides
+    return column[near], row[near], sides
 
 
 def _blur(counts: Floats, down: Floats, across: Floats) -> Floats:
@@ -110,16 +95,15 @@ def _taps(sigma: float) -> Floats:
 
 @njit(cache=True, nogil=True)
 def _add_gaussians(
-    counts: Floats, column: Floats, row: Floats, mass: Floats, down: Floats, across: Floats
+    counts: Floats, column: Floats, row: Floats, down: Floats, across: Floats
 ) -> None:
     tall, wide = np.empty(32), np.empty(32)
-    for k in range(len(mass)):
+    for k in range(len(row)):
         top, rows = _integrate(tall, row[k], down[int(row[k])])
         left, columns = _integrate(wide, column[k], across[int(row[k])])
         for i in range(max(-top, 0), min(rows, counts.shape[0] - top)):
-            part = mass[k] * tall[i]
             for j in range(max(-left, 0), min(columns, counts.shape[1] - left)):
-                counts[top + i, left + j] += part * wide[j]
+                counts[top + i, left + j] += tall[i] * wide[j]
 
 
 @njit(cache=True, nogil=True)
@@ -136,14 +120,12 @@ def _integrate(shares: Floats, centre: float, sigma: float) -> tuple[int, int]:
 
 
 @njit(cache=True, nogil=True)
-def _add_quartics(
-    sums: Floats, column: Floats, row: Floats, mass: Floats, down: Floats, across: Floats
-) -> None:
-    for k in range(len(mass)):
+def _add_quartics(sums: Floats, column: Floats, row: Floats, down: Floats, across: Floats) -> None:
+    for k in range(len(row)):
         parts = math.ceil(SAMPLES / min(down[int(row[k])], across[int(row[k])]))
         y, tall = row[k] * parts - 0.5, down[int(row[k])] * parts
         x, wide = column[k] * parts - 0.5, across[int(row[k])] * parts
-        weight = mass[k] / parts**2
+        weight = 1.0 / parts**2
         for i in range(max(math.ceil(y - tall), 0), min(int(y + tall) + 1, len(sums) * parts)):
             room = max(1 - ((i - y) / tall) ** 2, 0.0)
             half = wide * math.sqrt(room)

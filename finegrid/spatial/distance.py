@@ -29,7 +29,7 @@ class Nearest:
     @classmethod
     def of_points(cls, xy: Floats, grid: Grid) -> Self:
         xy = reproject(xy, grid.crs, grid.metric_crs)
-        return cls(grid, _tree(xy[np.isfinite(xy).all(axis=1)]))
+        return cls(grid, KDTree(xy[np.isfinite(xy).all(axis=1)], balanced_tree=False))
 
     @classmethod
     def of_lines(cls, lines: Segments) -> Self:
@@ -45,7 +45,8 @@ class Nearest:
         owner = np.repeat(np.arange(len(pieces)), pieces)
         index = np.arange(len(owner)) - (pieces.cumsum() - pieces)[owner]
         half = (step / pieces[:, None] / 2)[owner]
-        return cls(grid, _tree(start[owner] + (2 * index[:, None] + 1) * half), half)
+        midpoints = start[owner] + (2 * index[:, None] + 1) * half
+        return cls(grid, KDTree(midpoints, balanced_tree=False), half)
 
     def metres(self, window: Grid) -> Floats:
         centres = np.column_stack(window.centres(np.arange(window.size)))
@@ -58,10 +59,6 @@ class Nearest:
             return self.tree.query(xy)[0]
         _, piece = self.tree.query(xy, k=range(1, min(CANDIDATES, self.tree.n) + 1))
         return _to_piece(xy[:, None] - self.tree.data[piece], self.half[piece]).min(axis=1)
-
-
-def _tree(xy: Floats) -> KDTree:
-    return KDTree(xy, balanced_tree=False)
 
 
 def _to_piece(offset: Floats, half: Floats) -> Floats:

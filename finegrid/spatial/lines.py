@@ -45,22 +45,14 @@ class Segments:
         window = window or self.grid
         metres = np.zeros(window.shape)
         ends = *self.grid.position(*self.start.T), *self.grid.position(*self.end.T)
-        _walk(metres, *self.grid.offset(window), *ends, self.length)
+        _walk(metres, *self.grid.offset(window), ends, self.length)
         return metres
 
 
 @njit(cache=True, nogil=True)
-def _walk(
-    metres: Floats,
-    top: int,
-    left: int,
-    x0: Floats,
-    y0: Floats,
-    x1: Floats,
-    y1: Floats,
-    length: Floats,
-) -> None:
+def _walk(metres: Floats, top: int, left: int, ends: tuple[Floats, ...], length: Floats) -> None:
     """Follow each segment from one cell edge to the next."""
+    x0, y0, x1, y1 = ends
     bottom, right = top + metres.shape[0], left + metres.shape[1]
     for k in range(len(length)):
         if max(x0[k], x1[k]) < left or min(x0[k], x1[k]) >= right:

@@ -152,11 +152,8 @@ def _nearest(
             in_row[row - top] = run
         for run in range(low, high):
             own, home = patch[run], first[run] // columns
-            left, right, best = (
-                first[run] - home * columns,
-                last[run] - home * columns,
-                nearest[own],
-            )
+            left, right = first[run] - home * columns, last[run] - home * columns
+            best = nearest[own]
             reach = int(min(best / width, columns))
             for turn in range(2 * (bottom - top) + 1):
                 away = (turn + 1) >> 1

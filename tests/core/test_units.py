@@ -13,7 +13,7 @@ PAIR = [box(0, 0, 100, 100), box(100, 0, 200, 100)]
 
 def test_units_are_sorted_by_id_with_their_counts():
     units = Units.create(["b", "a"], gpd.GeoSeries(PAIR, crs=CRS), [1, 2], parent=["p", "q"])
-    assert units.to_frame().iloc[:, 0].to_dict() == {"a": 2, "b": 1}
+    assert (units.ids.tolist(), units.counts.ravel().tolist()) == (["a", "b"], [2, 1])
     assert units.geometry[0] == PAIR[1]
     assert units.parent.tolist() == ["q", "p"]
 
