@@ -1,6 +1,5 @@
 """The command line: argument parsing only. Each command imports what it needs when it runs."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -107,11 +106,10 @@ def compare(
     from finegrid.evaluation.resuming import resumable
     from finegrid.runs.base import saved
     from finegrid.runs.comparing import compare
-    from finegrid.study.document import load_study
 
     with session(workers, scheduler), resumable():
-        compute = partial(compare, models=models.replace(",", " ").split())
-        run = saved("compare", compute, load_study(study), out, overwrite=overwrite)
+        names = models.replace(",", " ").split()
+        run = saved("compare", compare, study, out, overwrite, models=names)
     show(run.scores[SCORES])
     say(f"Open {out / 'report.html'}")
 
@@ -138,14 +136,11 @@ def map_(
     """Fit on all units and map, keeping every total."""
     from finegrid.runs.base import saved
     from finegrid.runs.mapping import make_map
-    from finegrid.study.document import load_study
 
     with session(workers, scheduler):
         constrained = False if unconstrained else None
-        compute = partial(
-            make_map, model=model, draws=draws, exceed=exceed, constrained=constrained
-        )
-        saved("map", compute, load_study(study), out, overwrite=overwrite)
+        options = {"model": model, "draws": draws, "exceed": exceed, "constrained": constrained}
+        saved("map", make_map, study, out, overwrite, **options)
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
 
 
@@ -164,9 +159,7 @@ def landuse(
     from finegrid.study.landuse.document import LandUseStudy
 
     with session(workers):
-        run = saved(
-            "landuse", classify_land_use, LandUseStudy.load(study), out, overwrite=overwrite
-        )
+        run = saved("landuse", classify_land_use, LandUseStudy.load(study), out, overwrite)
     show(run.scores.reset_index())
     say(f"Wrote {out / 'parcels.gpkg'}. Open {out / 'report.html'}")
 

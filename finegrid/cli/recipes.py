@@ -1,6 +1,5 @@
 """`finegrid recipe`: the experiments of a paper, on any study."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -37,17 +36,11 @@ def csfc(
     """Measure what each step of CSFC gains, and map with all of them."""
     from finegrid.experiments.csfc.run import RESOLUTIONS, csfc_recipe
     from finegrid.runs.base import saved
-    from finegrid.study.document import load_study
 
     with session(workers):
-        compute = partial(
-            csfc_recipe,
-            outside=outside or (),
-            nodata=nodata,
-            resolutions=resolution or RESOLUTIONS,
-            central=central or None,
-        )
-        run = saved("recipe csfc", compute, load_study(study), out, overwrite=overwrite)
+        options = {"outside": outside or (), "nodata": nodata, "central": central or None}
+        sizes = resolution or RESOLUTIONS
+        run = saved("recipe csfc", csfc_recipe, study, out, overwrite, resolutions=sizes, **options)
     show(run.scores[["model", "protocol", "r2", "rmse", "mae", "status"]])
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
 
@@ -66,10 +59,9 @@ def electricity(
     """Compare, map and explain yearly counts with one forest."""
     from finegrid.experiments.electricity.run import electricity_recipe
     from finegrid.runs.base import saved
-    from finegrid.study.document import load_study
 
     with session(workers):
-        compute = partial(electricity_recipe, outside=outside, year=year)
-        run = saved("recipe electricity", compute, load_study(study), out, overwrite=overwrite)
+        options = {"outside": outside, "year": year}
+        run = saved("recipe electricity", electricity_recipe, study, out, overwrite, **options)
     show(run.errors)
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")

@@ -4,12 +4,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-import geopandas as gpd
 import numpy as np
 import pandas as pd
 
 from finegrid.analysis.zones import Zones
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Bools, Floats
 from finegrid.core.maps import CountMap
 from finegrid.io.documents import validate
 from finegrid.io.options import VectorOptions
@@ -46,7 +45,8 @@ def aggregate(
         keep_empty=True,
     )
     names = features.ids(id) if id else np.arange(len(features))
-    laid = lay_zones(run, features.geometry, features.name)
+    laid = Zones.on(run.map, features.geometry)
+    require_meeting(laid.on_map, features.name, "the map")
     if (off := ~laid.on_map).any():
         log.warning(
             "%s: %d of %d zones lie off the map, and hold 0: %s.",
@@ -62,15 +62,12 @@ def aggregate(
     return table.assign(**{name: values.ravel() for name, values in columns.items()})
 
 
-def lay_zones(run: MapRun, zones: gpd.GeoSeries, name: str) -> Zones:
-    """Lay polygons on a run's map, and refuse them if all miss it."""
-    laid = Zones.on(run.map, zones)
-    if not laid.on_map.any():
+def require_meeting(on_map: Bools, zones: str, map: str) -> None:
+    if not on_map.any():
         raise InputError(
-            f"{name}: no polygon meets the map. Check that it covers the same place, and its "
+            f"{zones}: no polygon meets {map}. Check that it covers the same place, and its "
             "CRS, which --crs overrides."
         )
-    return laid
 
 
 def zone_statistics(run: MapRun, zones: Zones, *, over_time: bool = False) -> dict[str, Floats]:

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from finegrid.runs.folders import require_free, staged_folder
-from finegrid.runs.provenance import heading
+from finegrid.runs.manifests import heading
 from finegrid.runtime.messages import noting
+from finegrid.study.document import load_study
 
 if TYPE_CHECKING:
     from finegrid.report.page import Page
@@ -54,10 +55,11 @@ class Run(ABC):
 
 
 def saved(
-    command: str, compute: Callable[[Any], R], study: Any, out: Path, *, overwrite: bool
+    command: str, compute: Callable[..., R], study: Any, out: Path, overwrite: bool, **options: Any
 ) -> R:
-    """Compute a study's run and save it. A folder that is taken is refused before the work."""
+    """Compute a run of a study or its file, and save it. A taken folder is refused first."""
+    study = load_study(study) if isinstance(study, Path) else study
     require_free(out, heading(command, study), overwrite=overwrite)
-    run = compute(study)
+    run = compute(study, **options)
     run.save(out, overwrite=overwrite)
     return run

@@ -24,9 +24,9 @@ from finegrid.report.maps import study_facts
 from finegrid.report.protocols import protocol_text
 from finegrid.report.scores import selection_labels
 from finegrid.runs.compare_run import CompareRun
+from finegrid.runs.manifests import manifest
 from finegrid.runs.map_run import MapRun
 from finegrid.runs.mapping import map_with
-from finegrid.runs.provenance import manifest
 from finegrid.runs.sweeping import sweep
 from finegrid.runtime.errors import require_choice
 from finegrid.runtime.messages import noting

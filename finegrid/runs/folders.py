@@ -48,7 +48,7 @@ def require_free(out: Path, manifest: Manifest, *, overwrite: bool = False) -> N
                 "files you have changed. Choose another --out, or pass --overwrite."
             )
         ownership.require_ours(out, ownership.checksums(out, recorded), recorded)
-    _spare_inputs(out, recorded, manifest)
+    ownership.spare_inputs([out / name for name in recorded], inputs_of(manifest, out))
 
 
 def require_apart(out: Path, run: Path) -> None:
@@ -77,7 +77,7 @@ def staged_folder(out: Path, manifest: Manifest, *, overwrite: bool = False) -> 
         # Other work may have arrived in the meantime.
         require_free(out, manifest, overwrite=overwrite)
         if out.exists():
-            _spare_inputs(out, new, manifest)
+            ownership.spare_inputs([out / name for name in new], inputs_of(manifest, out))
             _swap(stage, out, new, overwrite)
         else:
             stage.rename(out)
@@ -127,10 +127,6 @@ def _swap(stage: Path, out: Path, new: Checksums, overwrite: bool) -> None:
     left = {*(recorded or earlier.get("files") or ())} - {*new}
     if kept := sorted(name for name in left if (out / name).is_file()):
         log.warning("Kept from the earlier run, in case you edited them: %s.", listing(kept))
-
-
-def _spare_inputs(out: Path, files: Checksums, manifest: Manifest) -> None:
-    ownership.spare_inputs([out / name for name in files], inputs_of(manifest, out))
 
 
 def _earlier_run(folder: Path) -> Manifest:

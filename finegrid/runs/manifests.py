@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,36 @@ from typing import Any
 from finegrid.io.documents import default_name
 from finegrid.io.ownership import Checksums, absolute_paths, checksums
 from finegrid.runtime.errors import InputError
+from finegrid.runtime.hashing import package_versions
+from finegrid.runtime.messages import Message
+from finegrid.study.base import BaseStudy
 
 Manifest = dict[str, Any]
 MANIFEST = "run.json"
 FORMAT = 1
+
+
+def heading(command: str, study: BaseStudy) -> Manifest:
+    """The part of a manifest that is known before any input is read."""
+    file = study.origin()
+    return {
+        "command": command,
+        "name": study.name,
+        "study_file": file and str(file),
+        "study": study.resolved(),
+    }
+
+
+def manifest(command: str, study: BaseStudy, notes: Iterable[Message], **details: Any) -> Manifest:
+    """What a run folder records so that its numbers can be reproduced."""
+    return {
+        **heading(command, study),
+        **details,
+        "seed": study.seed,
+        "checksums": study.checksums(),
+        "versions": package_versions(),
+        "notes": [note._asdict() for note in notes],
+    }
 
 
 def read_manifest(folder: Path, name: str = MANIFEST) -> Manifest:

@@ -22,8 +22,8 @@ from finegrid.evaluation.failures import analysis
 from finegrid.io.documents import validate
 from finegrid.models.base import Model
 from finegrid.models.parameters import require_valid
+from finegrid.runs.manifests import manifest
 from finegrid.runs.map_run import FlagLabel, MapRun
-from finegrid.runs.provenance import manifest
 from finegrid.runs.uncertainty import Uncertainty
 from finegrid.runtime.errors import InputError, NotApplicable
 from finegrid.runtime.messages import noting

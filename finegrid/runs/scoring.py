@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
+from finegrid.analysis.zones import Zones
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
@@ -25,7 +26,7 @@ from finegrid.io.options import RasterOptions, VectorOptions
 from finegrid.io.rasters import Raster, RasterSource, open_raster
 from finegrid.io.tables import TableSource
 from finegrid.io.vectors import VectorSource, read_features
-from finegrid.runs.aggregating import lay_zones, zone_statistics
+from finegrid.runs.aggregating import require_meeting, zone_statistics
 from finegrid.runs.map_run import MapRun
 from finegrid.runs.reopening import load_map
 from finegrid.runtime.errors import InputError, listing, require_choice
@@ -94,7 +95,7 @@ def score(
 
     interval = None
     if run is not None and run.draws is not None:
-        found = zone_statistics(run, lay_zones(run, zones, features.name), over_time=over_time)
+        found = zone_statistics(run, Zones.on(run.map, zones), over_time=over_time)
         chosen = [0] if over_time else steps
         interval = found["q05"][:, chosen], found["q95"][:, chosen]
     if tolerance is None:
@@ -214,11 +215,8 @@ def _sum_over(
         weights = cell_shares(zones.to_numpy(), bands.grid)
     else:
         weights = zone_weights(bands.grid, zones, bands.area)
-    if (off := np.diff(weights.indptr) == 0).all():
-        raise InputError(
-            f"{name}: no polygon meets {bands.name}. Check that it covers the same place, and its "
-            "CRS, which --crs overrides."
-        )
+    off = np.diff(weights.indptr) == 0
+    require_meeting(~off, name, bands.name)
     if off.any():
         log.warning("%s: %d polygons lie off the map, and count as missed.", name, off.sum())
     covered = weights.sum(axis=0)

@@ -13,7 +13,7 @@ from finegrid.parcels.attributes import GROUPS
 from finegrid.parcels.classification import Classification, classify_parcels
 from finegrid.parcels.explanation import attribute_importance, dependence_curves, group_accuracy
 from finegrid.runs.base import Run
-from finegrid.runs.provenance import manifest
+from finegrid.runs.manifests import manifest
 from finegrid.runtime.messages import recording
 from finegrid.study.landuse.document import LandUseStudy
 
