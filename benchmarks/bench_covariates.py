@@ -57,8 +57,8 @@ def footprints() -> Row:
 
     shapes = _footprints()
     some = gpd.GeoDataFrame(geometry=shapes[::10], crs=CRS)
-    first, check = timed(lambda: Areas.of(some.geometry).shares(GRID).sum(axis=0))
-    seconds, _ = timed(lambda: Areas.of(shapes).shares(GRID).sum(axis=0))
+    first, check = timed(lambda: Areas(some.geometry).shares(GRID).sum(axis=0))
+    seconds, _ = timed(lambda: Areas(shapes).shares(GRID).sum(axis=0))
     raster = NumPyRasterSource(np.zeros(GRID.shape), *GRID.bounds, srs_wkt=GRID.crs.to_wkt())
 
     def peer() -> np.ndarray:

@@ -220,7 +220,7 @@ class Activity(Covariate, Timing, VectorOptions, RasterOptions):
 def _places(features: Features, site: StudyArea) -> Points | Areas:
     shapes = features.geometry.to_numpy()
     if (shapely.get_dimensions(shapes) == 2).all():
-        return Areas.of(features.to_crs(site.grid.crs).geometry)
+        return Areas(features.to_crs(site.grid.crs).geometry)
     if (shapely.get_num_coordinates(shapes) != 1).any():
         raise InputError(
             f"{features.name} should hold only single points or only polygons. Split the file."

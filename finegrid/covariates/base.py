@@ -2,7 +2,7 @@
 
 import threading
 from abc import abstractmethod
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from functools import cached_property
 from typing import Any
 
@@ -97,16 +97,8 @@ class BoundCovariate(Shared):
     def _identity(self) -> str | None:
         """All that the layers depend on, apart from the window. None if that cannot be known."""
         own, site = identity(self.covariate, self.fingerprints), self.site
-        return own and digest(
-            *(own, self.name, fingerprint(site.units)),
-            *(
-                site.grid.crs.to_wkt(),
-                site.grid.transform[:6],
-                site.grid.shape,
-                site.times.labels,
-                site.times.kind,
-            ),
-        )
+        grid = site.grid.crs.to_wkt(), site.grid.transform[:6], site.grid.shape
+        return own and digest(own, self.name, fingerprint(site.units), grid, astuple(site.times))
 
     def read(self) -> Any:
         """What the kind's `read` returns. It runs once."""

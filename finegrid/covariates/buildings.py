@@ -11,7 +11,7 @@ from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised, Groups, layer_name
-from finegrid.covariates.shapes import Areas, summed
+from finegrid.covariates.shapes import Areas
 from finegrid.covariates.site import StudyArea
 from finegrid.io.keys import Several
 from finegrid.io.vectors import Features
@@ -27,7 +27,7 @@ ENOUGH = 5
 class Stock:
     site: StudyArea
     footprints: Areas
-    floors: Floats | None
+    weights: dict[str, Floats]
     groups: Groups
 
 
@@ -60,21 +60,23 @@ class Buildings(Categorised):
 
     def read(self, site: StudyArea) -> Stock:
         features = self.features("polygon", self.floors, self.height)
-        footprints = Areas.of(features.to_crs(site.grid.crs).geometry)
+        footprints = Areas(features.to_crs(site.grid.crs).geometry)
         near = site.near(features, footprints.boxes)
         features = features.take(near)
         groups = self.groups(features, site, np.ones(len(features), bool))
-        floors = self._floors(features, groups, site) if "floor_area" in self._measures else None
-        return Stock(site, Areas(footprints.polygons[near], footprints.boxes[near]), floors, groups)
+        weights: dict[str, Floats] = {"footprint": np.ones(len(features))}
+        if "floor_area" in self._measures:
+            weights["floor_area"] = self._floors(features, groups, site)
+        return Stock(site, Areas(footprints.polygons[near]), weights, groups)
 
     def layers(self, window: Grid, data: Stock) -> Layers:
         shares, areas = data.footprints.shares(window), 1e6 * data.site.areas(window)
         layers = {}
         for measure in self._measures:
-            floors = data.floors if measure == "floor_area" else None
             for category, rows in data.groups.items():
                 layer = Layer(layer_name(measure, self._measures, category), "amount", role=measure)
-                layers[layer] = (summed(shares, rows, floors, window) * areas).astype(np.float32)
+                covered = (data.weights[measure][rows] @ shares[rows]).reshape(window.shape)
+                layers[layer] = (covered * areas).astype(np.float32)
         return layers
 
     def _floors(self, features: Features, groups: Groups, site: StudyArea) -> Floats:

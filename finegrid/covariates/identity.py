@@ -26,10 +26,8 @@ def identity(keys: BaseModel, fingerprints: dict[str, str]) -> str | None:
     for key in fingerprints:
         # A file's folder does not matter, but its name appears in messages.
         values[key] = Path(values[key]).name if isinstance(values[key], str | Path) else None
-    code, shared = (
-        source_of(type(keys)),
-        package_source("core", "spatial", "io", "parcels", "covariates"),
-    )
+    code = source_of(type(keys))
+    shared = package_source("core", "spatial", "io", "parcels", "covariates")
     return code and digest(code, shared, values, fingerprints)
 
 

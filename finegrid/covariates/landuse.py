@@ -43,7 +43,7 @@ class LandUse(Covariate, VectorOptions):
                     f"{parcels.name}: column {PROBABILITY + name!r} is blank or outside 0 to 1 "
                     "for some parcels. Give each a probability, or rename the column."
                 )
-        areas = Areas.of(parcels.to_crs(site.grid.crs).geometry)
+        areas = Areas(parcels.to_crs(site.grid.crs).geometry)
         site.near(parcels, areas.boxes, everywhere=False)
         site.facts["covered"] = areas.cover_of_units(site)
         return areas, chances

@@ -55,7 +55,7 @@ class Mask(Categorised, RasterOptions):
                 f"{features.name} holds polygons, so `classes` does not apply. Choose among them "
                 "with `category` and `categories`."
             )
-        areas = Areas.of(features.to_crs(site.grid.crs).geometry)
+        areas = Areas(features.to_crs(site.grid.crs).geometry)
         near = site.near(features, areas.boxes, everywhere=False)
         together = self.model_copy(update={"by_category": False})
         (rows,) = together.groups(features, site, near).values()

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
 from finegrid.core.grid import Grid
-from finegrid.core.layers import Layer
+from finegrid.core.layers import Layer, Nature
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised
 from finegrid.covariates.rebinning import Timing
@@ -67,18 +67,15 @@ class PointValues(Categorised, Timing):
         portions, empty = data.points.portions(window), self._empty(data.values)
         cell = np.full(len(data.values), -1)
         cell[np.diff(portions.indptr) > 0] = portions.indices
+        nature: Nature = "amount" if self.statistic == "sum" else "level"
+        statistic: Literal["max", "mean"] = "max" if self.statistic == "max" else "mean"
         layers = {}
         for name, steps in data.rows.items():
-            layer = Layer(
-                name,
-                "amount" if self.statistic == "sum" else "level",
-                statistic="max" if self.statistic == "max" else "mean",
-                timed=data.timed,
-            )
             cells = np.empty((len(steps), window.size), np.float32)
             for step, rows in enumerate(steps):
                 inside = rows[cell[rows] >= 0]
                 cells[step] = self._combined(cell[inside], data.values[inside], window.size, empty)
+            layer = Layer(name, nature, statistic=statistic, timed=data.timed)
             layers[layer] = cells.reshape((-1,) * data.timed + window.shape)
         return layers
 

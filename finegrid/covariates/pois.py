@@ -1,14 +1,13 @@
 """Points of interest: their number, their kernel density and the distance to the nearest."""
 
-from dataclasses import dataclass
+from itertools import product
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
-from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
-from finegrid.core.layers import Layer, Role
+from finegrid.core.layers import Layer, Nature, Role
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised, layer_name
 from finegrid.covariates.shapes import Points
@@ -18,15 +17,8 @@ from finegrid.spatial.density import REACH, gaussian_density, quartic_density
 from finegrid.spatial.distance import FAR, Nearest
 
 ROLES: dict[str, Role] = {"count": "poi", "density": "poi_density", "distance": "distance"}
-
-
-@dataclass(frozen=True, eq=False)
-class PoiSet:
-    """The points of one category."""
-
-    site: StudyArea
-    points: Points
-    nearest: Nearest | None
+# By category, the points near the grid, and the search for the nearest of all.
+PoiSets = dict[str, tuple[Points, Nearest | None]]
 
 
 class Pois(Categorised):
@@ -43,7 +35,7 @@ class Pois(Categorised):
     )
     kernel: Literal["gaussian", "quartic"] = Field("gaussian", description="Shape of the kernel.")
 
-    def read(self, site: StudyArea) -> dict[str, PoiSet]:
+    def read(self, site: StudyArea) -> tuple[StudyArea, PoiSets]:
         features = self.features("point")
         points = Points(site.grid, site.points(features))
         reach = {"count": 0, "density": REACH * self.bandwidth, "distance": FAR}
@@ -52,25 +44,22 @@ class Pois(Categorised):
         for category, rows in self.groups(features, site, near).items():
             xy = points.xy[rows]
             nearest = Nearest.of_points(xy, site.grid) if "distance" in self.measures else None
-            places[category] = PoiSet(site, Points(site.grid, xy[near[rows]]), nearest)
-        return places
+            places[category] = Points(site.grid, xy[near[rows]]), nearest
+        return site, places
 
-    def layers(self, window: Grid, data: dict[str, PoiSet]) -> Layers:
-        return {
-            Layer(
-                layer_name(measure, self.measures, category),
-                "level" if measure == "distance" else "amount",
-                role=ROLES[measure],
-            ): self._measure(measure, places, window).astype(np.float32)
-            for measure in self.measures
-            for category, places in data.items()
-        }
-
-    def _measure(self, measure: str, places: PoiSet, window: Grid) -> Floats:
-        if measure == "distance" and places.nearest:
-            return places.nearest.metres(window)
-        if measure == "count":
-            return places.points.portions(window).sum(axis=0).reshape(window.shape)
+    def layers(self, window: Grid, data: tuple[StudyArea, PoiSets]) -> Layers:
+        (site, places), layers = data, {}
         density = gaussian_density if self.kernel == "gaussian" else quartic_density
-        (x, y), site = places.points.xy.T, places.site
-        return density(x, y, site.grid, self.bandwidth, window=window) * site.areas(window)
+        for measure, (category, (points, nearest)) in product(self.measures, places.items()):
+            if measure == "distance" and nearest:
+                values = nearest.metres(window)
+            elif measure == "count":
+                values = points.portions(window).sum(axis=0).reshape(window.shape)
+            else:
+                x, y = points.xy.T
+                values = density(x, y, site.grid, self.bandwidth, window=window)
+                values *= site.areas(window)
+            name = layer_name(measure, self.measures, category)
+            nature: Nature = "level" if measure == "distance" else "amount"
+            layers[Layer(name, nature, role=ROLES[measure])] = values.astype(np.float32)
+        return layers

@@ -1,6 +1,5 @@
 """Zones: the share of each cell in each category, or an attribute of theirs."""
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -17,13 +16,8 @@ from finegrid.covariates.site import StudyArea
 from finegrid.io.numbers import refuse_fill_values
 from finegrid.runtime.errors import InputError
 
-
-@dataclass(frozen=True, eq=False)
-class PolygonSet:
-    """The polygons of one category, with their attribute if one is named."""
-
-    areas: Areas
-    values: Floats | None = None
+# The polygons of one category, with their attribute if one is named.
+PolygonSet = tuple[Areas, Floats | None]
 
 
 class Polygons(Categorised):
@@ -38,14 +32,12 @@ class Polygons(Categorised):
 
     def read(self, site: StudyArea) -> dict[str, PolygonSet]:
         features = self.features("polygon", self.attribute)
-        areas = Areas.of(features.to_crs(site.grid.crs).geometry)
+        areas = Areas(features.to_crs(site.grid.crs).geometry)
         near = site.near(features, areas.boxes, everywhere=False)
         site.facts["covered"] = areas.cover_of_units(site)
         groups = {k: rows[near[rows]] for k, rows in self.groups(features, site, near).items()}
         if self.attribute is None:
-            return {
-                category: PolygonSet(areas.dissolved(rows)) for category, rows in groups.items()
-            }
+            return {k: (areas.dissolved(rows), None) for k, rows in groups.items()}
         values = features.numbers(self.attribute)
         if np.isnan(values[near]).all():
             raise InputError(
@@ -56,23 +48,20 @@ class Polygons(Categorised):
             site.tell(f"{blank:,} polygons have no {self.attribute!r}.")
         if self.nature == "share":
             require_shares(values[near], f"{features.name}, column {self.attribute!r},")
-        return {
-            k: PolygonSet(Areas.of(areas.polygons[rows]), values[rows])
-            for k, rows in groups.items()
-        }
+        return {k: (Areas(areas.polygons[rows]), values[rows]) for k, rows in groups.items()}
 
     def layers(self, window: Grid, data: dict[str, PolygonSet]) -> Layers:
         nature = self.nature if self.attribute else "share"
         return {
-            Layer(category, nature, statistic=self.statistic): self._values(zones, window)
+            Layer(category, nature, statistic=self.statistic): self._values(*zones, window)
             for category, zones in data.items()
         }
 
-    def _values(self, zones: PolygonSet, window: Grid) -> Floats:
-        if zones.values is None:
-            return zones.areas.cover(window)
+    def _values(self, areas: Areas, values: Floats | None, window: Grid) -> Floats:
+        if values is None:
+            return areas.cover(window)
         if self.nature == "amount":
-            return spread(zones.areas.portions(window), zones.values, window)
-        shares, known = zones.areas.shares(window), ~np.isnan(zones.values)
-        means = ratio(np.where(known, zones.values, 0) @ shares, known @ shares, np.nan)
+            return spread(areas.portions(window), values, window)
+        shares, known = areas.shares(window), ~np.isnan(values)
+        means = ratio(np.where(known, values, 0) @ shares, known @ shares, np.nan)
         return means.reshape(window.shape)

@@ -1,7 +1,7 @@
 """Points and polygons that carry values into the cells under them."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import shapely
@@ -38,17 +38,12 @@ class Points:
         return sparse.csr_array(arrays, shape=(len(inside), window.size))
 
 
-@dataclass(frozen=True, eq=False)
 class Areas:
     """Valid polygons in the CRS of a grid, and their bounds."""
 
-    polygons: Any
-    boxes: Floats
-
-    @classmethod
-    def of(cls, polygons: Any) -> Self:
-        polygons = np.asarray(polygons, dtype=object)
-        return cls(polygons, shapely.bounds(polygons))
+    def __init__(self, polygons: Any) -> None:
+        self.polygons: Any = np.asarray(polygons, dtype=object)
+        self.boxes: Floats = shapely.bounds(self.polygons)
 
     def shares(self, window: Grid) -> sparse.csr_array:
         """Polygons x cells: the share of each cell that a polygon covers."""
@@ -64,7 +59,7 @@ class Areas:
         portions.data /= np.repeat(cells, np.diff(portions.indptr))
         return portions
 
-    def dissolved(self, rows: Ints) -> Self:
+    def dissolved(self, rows: Ints) -> "Areas":
         """Some of the polygons, with those that overlap joined, so that no land counts twice."""
         shapes = self.polygons[rows]
         first, second = shapely.STRtree(shapes).query(shapes)
@@ -74,7 +69,7 @@ class Areas:
         _, cluster = connected_components(sparse.csr_array(links, shape=(len(shapes),) * 2))
         order = np.argsort(cluster, kind="stable")
         clusters = np.split(shapes[order], np.flatnonzero(np.diff(cluster[order])) + 1)
-        return self.of([shapely.union_all(some) if len(some) > 1 else some[0] for some in clusters])
+        return Areas([shapely.union_all(some) if len(some) > 1 else some[0] for some in clusters])
 
     def cover(self, window: Grid) -> Floats:
         """The share of each cell under any polygon, for polygons that do not overlap."""
@@ -85,14 +80,8 @@ class Areas:
         grid, factor = site.grid, -(-max(site.grid.shape) // COVER_SIDE)
         shape = -(-grid.shape[0] // factor), -(-grid.shape[1] // factor)
         coarse = Grid(grid.crs, grid.transform @ grid.transform.scale(factor), shape)
-        units = self.of(site.units.make_valid()).cover(coarse)
+        units = Areas(site.units.make_valid()).cover(coarse)
         return float(np.minimum(units, self.cover(coarse)).sum() / units.sum())
-
-
-def summed(matrix: sparse.csr_array, rows: Ints, values: Floats | None, window: Grid) -> Floats:
-    """Each cell's sum over some rows of a features x cells matrix, times a value per feature."""
-    weights = np.ones(len(rows)) if values is None else values[rows]
-    return (weights @ matrix[rows]).reshape(window.shape)
 
 
 def spread(portions: sparse.csr_array, amounts: Floats, window: Grid) -> Floats:

@@ -78,7 +78,8 @@ def explain(error: ValidationError) -> list[str]:
         elif problem["type"] == "value_error":
             for reason in str(problem["ctx"]["error"]).splitlines():
                 lines.append(f"`{key}`: " * bool(key) + f"{reason.removesuffix('.')}.")
-        else:
+        # A list is also called too short once its wrong items are left out.
+        elif problem["type"] != "too_short" or len(problem["input"]) < problem["ctx"]["min_length"]:
             is_table = problem["type"] in ("model_type", "dict_type")
             wanted = "Input should be a table of keys" if is_table else problem["msg"]
             given = " ".join(reprlib.repr(problem["input"]).split())

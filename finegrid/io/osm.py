@@ -10,7 +10,6 @@ from xml.etree import ElementTree
 import geopandas as gpd
 import pandas as pd
 import pyogrio
-from pyogrio.errors import FeatureError
 
 from finegrid.io.names import find, fold
 from finegrid.io.ogr import address
@@ -143,13 +142,8 @@ def _read_layer(
     query = f"SELECT * FROM {layer} WHERE {where}"
     # The Arrow reader would end without a word where the file is damaged.
     keys = {"sql": query, "use_arrow": False, "on_invalid": "fix", "CONFIG_FILE": str(settings)}
-    try:
-        frame = pyogrio.read_dataframe(address(path), **keys)
-    except FeatureError as error:
-        if "CUSTOM_INDEXING" not in str(error):
-            raise
-        # GDAL's quick index of nodes needs their ids to be positive and in order.
-        frame = pyogrio.read_dataframe(address(path), USE_CUSTOM_INDEXING=False, **keys)
+    # GDAL's quick index of nodes needs their ids to be positive and in order.
+    frame = pyogrio.read_dataframe(address(path), USE_CUSTOM_INDEXING=False, **keys)
     if "osm_way_id" in frame:
         frame["osm_id"] = frame["osm_id"].fillna(frame["osm_way_id"])
     return gpd.GeoDataFrame(frame.reindex(columns=tags).astype("string"), geometry=frame.geometry)

@@ -4,7 +4,7 @@ import json
 import logging
 import math
 import os
-import tempfile
+import uuid
 import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from platformdirs import user_cache_dir
 
 from finegrid.runtime.errors import InputError
@@ -21,6 +22,7 @@ from finegrid.runtime.journal import Journal
 log = logging.getLogger(__name__)
 
 DEFAULT_GB = 2.0
+CODEC = "lz4"
 # Only files named like this are ever removed, since the folder may hold the user's own.
 PREFIX, JOURNAL_PREFIX, SUFFIX = "layers-", "fits-", ".finegrid"
 
@@ -62,15 +64,24 @@ class Cache:
 
     def store(self, key: str, header: Any, arrays: Sequence[np.ndarray]) -> None:
         """Keep an entry if there is room. Readers see all of it or none."""
-        size = sum(array.size / 8 + 4 * np.count_nonzero(array) for array in arrays)
-        if not size < self.max_bytes:
+        if not self.max_bytes > 0:
             return
+        packed = [pa.compress(np.ascontiguousarray(array, "<f4"), CODEC) for array in arrays]
+        if not sum(map(len, packed)) < self.max_bytes:
+            return
+        draft = self._path(f"draft-{uuid.uuid4().hex}")
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._write(key, header, arrays)
+            with zipfile.ZipFile(draft, "x") as entry:
+                entry.writestr("header", json.dumps([header, [array.shape for array in arrays]]))
+                for index, member in enumerate(packed):
+                    entry.writestr(str(index), member)
+            draft.replace(self._path(key))
             self._trim()
         except OSError as error:
             log.debug("Layers are not cached in %s: %s", self.folder, error)
+            with suppress(OSError):
+                draft.unlink()
 
     def journal(self, key: str) -> Journal | None:
         """A journal that is trimmed like an entry if its run is abandoned."""
@@ -79,17 +90,6 @@ class Cache:
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{PREFIX}{key}{SUFFIX}"
-
-    def _write(self, key: str, header: Any, arrays: Sequence[np.ndarray]) -> None:
-        handle, draft = tempfile.mkstemp(SUFFIX, f"{PREFIX}draft-", self.folder)
-        try:
-            with os.fdopen(handle, "wb") as file, zipfile.ZipFile(file, "w") as entry:
-                entry.writestr("header", json.dumps([header, [array.shape for array in arrays]]))
-                for index, array in enumerate(arrays):
-                    entry.writestr(str(index), _pack(array))
-            Path(draft).replace(self._path(key))
-        finally:
-            Path(draft).unlink(missing_ok=True)
 
     def _trim(self) -> None:
         entries = []
@@ -106,15 +106,5 @@ class Cache:
                 path.unlink(missing_ok=True)
 
 
-def _pack(array: np.ndarray) -> bytes:
-    """A bit per cell, then the few values that are not zero: far faster than compression."""
-    filled = array != 0
-    return np.packbits(filled).tobytes() + array[filled].astype("<f4", copy=False).tobytes()
-
-
 def _unpack(packed: bytes, shape: list[int]) -> np.ndarray:
-    size = math.prod(shape)
-    bits = np.frombuffer(packed, np.uint8, math.ceil(size / 8))
-    array = np.zeros(size, np.float32)
-    array[np.unpackbits(bits, count=size).view(bool)] = np.frombuffer(packed, "<f4", -1, len(bits))
-    return array.reshape(shape)
+    return np.frombuffer(pa.decompress(packed, 4 * math.prod(shape), CODEC), "<f4").reshape(shape)

@@ -176,3 +176,10 @@ def test_a_mask_takes_land_from_the_units():
 def test_a_list_inside_a_list_of_categories_is_bad_input():
     with pytest.raises(InputError, match="categories"):
         build("roads", "roads.gpkg", category="kind", categories=[["a", "b"]])
+
+
+def test_a_wrong_measure_is_one_problem():
+    with pytest.raises(InputError, match=r"'lenght'. It should be 'length' or 'distance'.$"):
+        build("roads", "roads.gpkg", measures=["lenght"])
+    with pytest.raises(InputError, match="at least 1 item"):
+        build("roads", "roads.gpkg", measures=[])

@@ -36,7 +36,7 @@ def test_damage_never_gives_other_values(tmp_path):
 
 
 def test_the_least_recently_used_go_and_other_files_stay(tmp_path):
-    cache, array = Cache(tmp_path, 10_000), np.ones(1000, np.float32)
+    cache, array = Cache(tmp_path, 10_000), np.random.default_rng(0).random(1000, np.float32)
     (tmp_path / "thesis.txt").write_bytes(bytes(20_000))
     for age, key in enumerate("ab"):
         cache.store(key, None, [array])

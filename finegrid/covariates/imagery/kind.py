@@ -124,7 +124,7 @@ class Imagery(Covariate, RasterOptions):
         from finegrid.covariates.imagery.extractor import Extractor
         from finegrid.covariates.imagery.resnet import Backbone
 
-        cells = np.unique(Areas.of(site.units.make_valid()).shares(site.grid).indices)
+        cells = np.unique(Areas(site.units.make_valid()).shares(site.grid).indices)
         images: dict[Any, Any] = dict(sorted(self.years.items())) or {None: self.path}
         _nearest_images(site, list(images))
         rasters = {year: site.open_raster(image, self) for year, image in images.items()}

@@ -1,8 +1,8 @@
 """ResNet-50 in two parts: the frozen trunk, and the last block."""
 
 import copy
-import hashlib
 import re
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,11 +16,13 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from finegrid.core.arrays import Floats
+from finegrid.io.fingerprint import file_digest
 from finegrid.runtime.errors import InputError
 
 WIDTH = 2048
 IMAGENET_MEAN, IMAGENET_SD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PARTS = {"convolution": "conv", "normalization": "bn"}
+TRUNK = re.compile(r"(conv1|bn1|layer\d)\.(?!.*num_batches_tracked)")
 
 
 class Bottleneck(nn.Module):
@@ -61,9 +63,9 @@ class Backbone:
         file = weights if isinstance(weights, Path) else _download(weights)
         self.name = weights.name if isinstance(weights, Path) else weights
         self.trunk = load_resnet(file)
-        with file.open("rb") as stream:
-            self.checksum = hashlib.file_digest(stream, "sha256").hexdigest()
-        self.device = torch.device(device or _best_device())
+        self.checksum = file_digest(file).hex()
+        # Not Apple's MPS: tiles are read by several threads at once, which it does not allow.
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.dtype = torch.bfloat16 if _has_bfloat16(self.device) else torch.float32
         self._last = self.trunk.layer4.pop(-1)
         _fuse(self.trunk)
@@ -91,23 +93,14 @@ def prepared(tiles: Tensor, size: int) -> Tensor:
 def load_resnet(file: Path) -> ResNet:
     """Read weights as saved by timm, torchvision, transformers or Places365. No code is run."""
     tensors = {_usual_name(name): value for name, value in read_tensors(file).items()}
+    state = {name: each.float().clone() for name, each in tensors.items() if TRUNK.match(name)}
     with torch.device("meta"):
         network = ResNet()
-    state = {}
-    for name, blank in network.state_dict().items():
-        value = torch.tensor(0) if name.endswith("num_batches_tracked") else tensors.get(name)
-        if value is None or value.shape != blank.shape:
-            raise InputError(
-                f"{file.name} is not a ResNet-50: it has no {name} of shape {list(blank.shape)}. "
-                "Check the key `weights`."
-            )
-        state[name] = value.to(blank.dtype, copy=True)
-    # A deeper network has every tensor of this one, and more blocks.
-    for name in (name for name in tensors if re.match(r"layer\d\.", name) and name not in state):
-        raise InputError(
-            f"{file.name} is not a ResNet-50: it also has {name}. Check the key `weights`."
-        )
-    network.load_state_dict(state, assign=True)
+    try:
+        network.load_state_dict(state, assign=True)
+    except RuntimeError as error:
+        cause = textwrap.shorten(str(error).partition("\n")[2], 100)
+        raise InputError(f"{file.name} is not a ResNet-50: {cause} Check `weights`.") from None
     return network.eval()
 
 
@@ -184,11 +177,6 @@ def _fuse(module: nn.Module) -> None:
             module.add_module(name, nn.Identity())
     for child in module.children():
         _fuse(child)
-
-
-def _best_device() -> str:
-    """Not Apple's MPS: tiles are read by several threads at once, which it does not allow."""
-    return "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def _has_bfloat16(device: torch.device) -> bool:

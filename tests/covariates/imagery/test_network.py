@@ -93,7 +93,7 @@ def test_a_checkpoint_loads_and_pickled_code_does_not(tmp_path):
     assert not (tmp_path / "made").exists()
     deeper = {name.replace("layer3.5", "layer3.6"): value for name, value in tensors.items()}
     torch.save({**tensors, **deeper}, file)
-    with pytest.raises(InputError, match=r"not a ResNet-50: it also has layer3\.6"):
+    with pytest.raises(InputError, match=r"not a ResNet-50: Unexpected key.*layer3\.6"):
         load_resnet(file)
     torch.save({"conv1.weight": torch.zeros(3)}, file)
     with pytest.raises(InputError, match="not a ResNet-50"):
