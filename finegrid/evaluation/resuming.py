@@ -84,10 +84,10 @@ def _described(value: Any) -> Any:
         return [_described(each) for each in value]
     if isinstance(value, Mapping):
         return {"table": _described(list(value.items()))}
-    if is_dataclass(value):
-        settings = {field.name: getattr(value, field.name) for field in fields(value)}
-    elif isinstance(value, Model):
+    if isinstance(value, Model):
         settings = value.get_params(deep=False)
+    elif is_dataclass(value):
+        settings = {field.name: getattr(value, field.name) for field in fields(value)}
     else:
         raise TypeError(f"the contents of a {type(value).__name__} are unknown")
     kind: type = type(value)

@@ -76,17 +76,12 @@ class Additive(Robust):
 
     def density(self, cells: Cells) -> Floats:
         density = np.tile(self.rates_[:, 0], (len(cells), 1))
-        used = [
-            (layer, rates)
-            for layer, rates in zip(self.layers_, self.rates_.T[1:], strict=True)
-            if rates.any()
-        ]
-        static = [(layer, rates) for layer, rates in used if not layer.timed]
-        if static:
-            layers, rates = zip(*static, strict=True)
-            density += cells.matrix(0, layers).clip(0) @ np.array(rates)
-        for layer, rates in used:
-            for step, rate in enumerate(rates if layer.timed else ()):
+        rated = dict(zip(self.layers_, self.rates_.T[1:], strict=True))
+        used = [layer for layer in self.layers_ if rated[layer].any()]
+        if static := [layer for layer in used if not layer.timed]:
+            density += cells.matrix(0, static).clip(0) @ np.array([rated[each] for each in static])
+        for layer in used:
+            for step, rate in enumerate(rated[layer] if layer.timed else ()):
                 density[:, step] += rate * cells.column(layer, step).clip(0)
         return density
 

@@ -1,6 +1,7 @@
 """Boosted trees trained on cells, with the loss taken on their sums over units."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -26,6 +27,7 @@ EVEN_SHARE = 0.01
 BINS = 64
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Boosted(Robust):
     """Density is a starting map times the exponential of a sum of XGBoost trees.
 
@@ -46,26 +48,14 @@ class Boosted(Robust):
         Leave outliers out of the fit.
     """
 
-    def __init__(
-        self,
-        *,
-        start: str | Model = "additive",
-        neighbourhoods: Sequence[Annotated[float, Field(gt=0, le=20)]] = (),
-        monotone: bool = True,
-        rounds: Count = 150,
-        learning_rate: Share = 0.3,
-        max_depth: Count = 4,
-        robust: bool = True,
-        seed: int = 0,
-    ) -> None:
-        self.start = start
-        self.neighbourhoods = neighbourhoods
-        self.monotone = monotone
-        self.rounds = rounds
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.robust = robust
-        self.seed = seed
+    start: str | Model = "additive"
+    neighbourhoods: Sequence[Annotated[float, Field(gt=0, le=20)]] = ()
+    monotone: bool = True
+    rounds: Count = 150
+    learning_rate: Share = 0.3
+    max_depth: Count = 4
+    robust: bool = True
+    seed: int = 0
 
     def features(self, region: Region) -> list[Layer]:
         """The layers that the trees split on."""
@@ -93,9 +83,8 @@ class Boosted(Robust):
 
     def density(self, cells: Cells) -> Floats:
         start = self._start(cells)
-        return (
-            start * np.exp(self.trees_.predict(self._matrix(cells, start)))[:, None] * self.scale_
-        )
+        factor = np.exp(self.trees_.predict(self._matrix(cells, start)))
+        return start * factor[:, None] * self.scale_
 
     def check_parameters(self) -> None:
         if isinstance(self.start, str) and self.start != "flat":

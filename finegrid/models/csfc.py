@@ -5,6 +5,7 @@ issue in regression modeling".
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import numpy as np
@@ -14,18 +15,14 @@ from pydantic import Field
 from finegrid.core.folds import random_folds
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
-from finegrid.models.corrections.model import (
-    Corrected,
-    Correction,
-    Hours,
-    building_layers,
-    with_role,
-)
+from finegrid.models.base import Model
+from finegrid.models.corrections.model import Corrected, building_layers, with_role
 from finegrid.models.cross_fitting import FoldFit, cross_fit
 from finegrid.models.features import FeatureMap, LayerValues
 from finegrid.models.forest import RandomForest, leaf_growth
 from finegrid.models.grades import Grades
-from finegrid.models.parameters import Count, Positive
+from finegrid.models.parameters import Count
+from finegrid.models.regression import Response
 from finegrid.runtime.errors import NotApplicable
 
 CANDIDATE_LEVELS = range(2, 9)
@@ -33,10 +30,11 @@ Levels = Annotated[int, Field(ge=2, le=50)]
 INNER_FOLDS = 5
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CSFC(Corrected):
     """A forest of unit densities on the shares of cells in each grade of each POI type.
 
-    The parameters from `corrections` on are those of `Corrected`.
+    It also takes the parameters of `Corrected`, but for `model`.
 
     Parameters
     ----------
@@ -49,32 +47,12 @@ class CSFC(Corrected):
         `covariates` feeds it buildings and activity too, in place of their corrections (IVM).
     """
 
-    def __init__(
-        self,
-        *,
-        levels: Levels | Annotated[Sequence[Levels], Field(min_length=1)] | Literal["cv"] = 5,
-        trees: Count = 250,
-        features: Literal["grades", "densities"] = "grades",
-        ancillary: Literal["corrections", "covariates"] = "corrections",
-        corrections: Sequence[Correction] | None = None,
-        theta: Positive = 0.5,
-        gamma: Positive = 3.0,
-        hours: Hours | None = None,
-        filter_width: Positive | None = None,
-        filter_units: Sequence[str | int] | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.levels = levels
-        self.trees = trees
-        self.features = features
-        self.ancillary = ancillary
-        self.corrections = corrections
-        self.theta = theta
-        self.gamma = gamma
-        self.hours = hours
-        self.filter_width = filter_width
-        self.filter_units = filter_units
-        self.seed = seed
+    levels: Levels | Annotated[Sequence[Levels], Field(min_length=1)] | Literal["cv"] = 5
+    trees: Count = 250
+    features: Literal["grades", "densities"] = "grades"
+    ancillary: Literal["corrections", "covariates"] = "corrections"
+    seed: int = 0
+    model: Model = field(init=False)  # It makes its own forest.
 
     def sites(self, region: Region) -> tuple[Layer, ...]:
         amounts = tuple(layer for layer in region.layers if layer.nature == "amount")
@@ -117,7 +95,8 @@ class CSFC(Corrected):
             if self.features == "grades"
             else LayerValues((*sites, *plain))
         )
-        return _FeatureForest(features, self.trees, round(leaf_growth(len(region))), self.seed)
+        grid = {"max_features": "sqrt", "min_samples_leaf": round(leaf_growth(len(region)))}
+        return _FeatureForest(given=features, trees=self.trees, grid=grid, seed=self.seed)
 
     def _held_out_rmse(self, region: Region, levels: int) -> float:
         """Of unit counts summed from cells, since grades are there to bridge the two scales."""
@@ -129,14 +108,12 @@ class CSFC(Corrected):
         return float(np.sqrt(np.nanmean((predicted - region.counts) ** 2)))
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _FeatureForest(RandomForest):
     """The paper's forest, on given features."""
 
-    def __init__(self, given: FeatureMap, trees: int, leaf: int, seed: int) -> None:
-        settings = {"max_features": "sqrt", "min_samples_leaf": leaf}
-        super().__init__(trees=trees, grid=settings, response="linear", seed=seed)
-        self.given = given
-        self.leaf = leaf
+    given: FeatureMap
+    response: Response = "linear"
 
     def features(self, region: Region) -> FeatureMap:
         return self.given

@@ -24,11 +24,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-def day_by_day(model: Model) -> "Daily":
-    """Wrap a model so that each calendar day has a fit of its own."""
-    return Daily(model)
-
-
 class Daily(Wrapper):
     """A fit of `model` per local calendar day. Time steps without a date are one day."""
 
@@ -140,11 +135,12 @@ class Daily(Wrapper):
         return predicted
 
 
+day_by_day = Daily
+
+
 def _stacked(days: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    tables = {
-        day: each.reset_index() if any(each.index.names) else each for day, each in days.items()
-    }
-    dated = (table.assign(day=day) for day, table in tables.items())
+    tables = (each.reset_index() if any(each.index.names) else each for each in days.values())
+    dated = (table.assign(day=day) for day, table in zip(days, tables, strict=True))
     stacked = pd.concat(dated, ignore_index=True)
     return stacked[["day", *stacked.columns.drop("day")]]
 

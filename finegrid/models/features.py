@@ -24,15 +24,12 @@ class FeatureMap(Protocol):
 
     def describe(self) -> pd.DataFrame:
         """One row per feature."""
-        ...
 
     def of_units(self, region: Region) -> Floats:
         """(units, time steps, features)."""
-        ...
 
     def of_cells(self, cells: Cells) -> Iterator[FeatureRows]:
         """The rows of each time step in turn, valid until the next are asked for."""
-        ...
 
 
 @dataclass(frozen=True)

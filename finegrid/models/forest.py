@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import product
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ import pandas as pd
 from finegrid.core.arrays import Floats, Ints
 from finegrid.models.parameters import Count, Share, require
 from finegrid.models.regression import Response, UnitRegression, importance_table
-from finegrid.models.trees import Ensemble, Forest, grow_forest
+from finegrid.models.trees import Ensemble, grow_forest
 from finegrid.runtime.errors import InputError, require_choice
 
 GRID: dict[str, Sequence[Any]] = {"max_features": (1 / 3, 2 / 3), "min_samples_leaf": (1, 3, 5)}
@@ -20,6 +21,7 @@ SETTINGS = {"max_features": Literal["sqrt"] | Share | Count, "min_samples_leaf":
 TUNING_TREES, TUNING_ROWS = 100, 2000
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RandomForest(UnitRegression):
     """A random forest of unit densities on unit means, tuned on its out-of-bag error.
 
@@ -38,24 +40,13 @@ class RandomForest(UnitRegression):
         Leave outliers out of the fit.
     """
 
+    trees: Count = 250
+    grid: Mapping[str, Any] | None = None
+    pooled: bool = False
+    response: Response = "log"
+    robust: bool = True
+    seed: int = 0
     is_local = True
-
-    def __init__(
-        self,
-        *,
-        trees: Count = 250,
-        grid: Mapping[str, Any] | None = None,
-        pooled: bool = False,
-        response: Response = "log",
-        robust: bool = True,
-        seed: int = 0,
-    ) -> None:
-        self.trees = trees
-        self.grid = grid
-        self.pooled = pooled
-        self.response = response
-        self.robust = robust
-        self.seed = seed
 
     def check_parameters(self) -> None:
         self._settings(rows=1, features=1)
@@ -66,10 +57,10 @@ class RandomForest(UnitRegression):
         if len(settings) > 1:
             units = np.random.default_rng(self.seed).permutation(np.unique(unit))
             kept = np.isin(unit, units[: max(len(units) * TUNING_ROWS // len(y), 20)])
-            X, y, unit = X[kept], y[kept], unit[kept]
+            X, y, unit, trees = X[kept], y[kept], unit[kept], min(self.trees, TUNING_TREES)
             for index, (features, leaf) in enumerate(settings):
-                leaf = math.ceil(leaf * kept.mean())
-                forest = self._grow(X, y, unit, min(self.trees, TUNING_TREES), features, leaf)
+                size = {"split_features": features, "leaf_size": math.ceil(leaf * kept.mean())}
+                forest = grow_forest(X, y, trees=trees, groups=unit, seed=self.seed, **size)
                 missed = (forest.out_of_bag - y)[np.isfinite(forest.out_of_bag)]
                 errors[index] = np.sqrt(np.mean(missed**2)) if len(missed) else np.nan
         best = np.argmin(np.nan_to_num(errors))
@@ -79,17 +70,11 @@ class RandomForest(UnitRegression):
         )
 
     def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Ensemble:
-        return self._grow(X, y, unit, self.trees, *self.settings_).ensemble
+        size = {"split_features": self.settings_[0], "leaf_size": self.settings_[1]}
+        return grow_forest(X, y, trees=self.trees, groups=unit, seed=self.seed, **size).ensemble
 
     def learned_tables(self) -> dict[str, pd.DataFrame]:
         return {"gini_importance": importance_table(self), "tuning": self.tuning_}
-
-    def _grow(
-        self, X: Floats, y: Floats, unit: Ints, trees: int, features: int, leaf: int
-    ) -> Forest:
-        return grow_forest(
-            X, y, trees=trees, split_features=features, leaf_size=leaf, groups=unit, seed=self.seed
-        )
 
     def _settings(self, rows: int, features: int) -> list[tuple[int, int]]:
         growth = leaf_growth(rows)

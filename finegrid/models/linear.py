@@ -26,6 +26,7 @@ class Plane:
         return self.intercepts[which] + X[:, : len(self.slopes)] @ self.slopes
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Linear(UnitRegression):
     """Least squares of unit densities on unit means.
 
@@ -41,18 +42,10 @@ class Linear(UnitRegression):
         Leave outliers out of the fit. By default it does, unless the weights are `equal`.
     """
 
-    def __init__(
-        self,
-        *,
-        pooled: bool = False,
-        response: Response = "linear",
-        weighting: Weighting = "area",
-        robust: bool | None = None,
-    ) -> None:
-        self.pooled = pooled
-        self.response = response
-        self.weighting = weighting
-        self.robust = robust
+    pooled: bool = False
+    response: Response = "linear"
+    weighting: Weighting = "area"
+    robust: bool | None = None
 
     @property
     def is_plain_form(self) -> bool:
@@ -81,7 +74,5 @@ class Linear(UnitRegression):
         rows = [
             [step, plane.intercepts[step if self.pooled else 0], *plane.slopes]
             for step, plane in self.regressors_.items()
-            if isinstance(plane, Plane)
         ]
-        table = pd.DataFrame(rows, columns=["step", "intercept", *names])
-        return {"coefficients": table}
+        return {"coefficients": pd.DataFrame(rows, columns=["step", "intercept", *names])}

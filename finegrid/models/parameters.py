@@ -5,17 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, wraps
 from types import NoneType, UnionType
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    ParamSpec,
-    TypeVar,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,8 +21,7 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, le=1)]
 Seed = Annotated[int, Field(ge=0, le=LARGEST_SEED)]
 
-P = ParamSpec("P")
-T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 _TYPES = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
 _BOUNDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 # A plug-in's own rules, which pydantic words better than their annotations do.
@@ -78,18 +67,18 @@ def require_valid(model: Any, name: str | None = None) -> None:
         raise InputError(f"Model {name!r}: {error}") from None
 
 
-def checked(function: Callable[P, T]) -> Callable[P, T]:
+def checked(function: F) -> F:
     """Hold a function's keyword options, but for its arrays, to their annotations."""
     hints = get_type_hints(function, include_extras=True)
 
     @wraps(function)
-    def checking(*args: P.args, **options: P.kwargs) -> T:
+    def checking(*args: Any, **options: Any) -> Any:
         for key, value in options.items():
             if key in hints and hints[key] not in (ArrayLike, ArrayLike | None):
                 require(key, value, hints[key])
         return function(*args, **options)
 
-    return checking
+    return checking  # type: ignore[return-value]
 
 
 @cache

@@ -126,10 +126,8 @@ def _relax(
         for unit in range(len(density)):
             if np.isnan(density[unit]):
                 continue
-            cells, shares = (
-                cell[starts[unit] : starts[unit + 1]],
-                share[starts[unit] : starts[unit + 1]],
-            )
+            first, last = starts[unit], starts[unit + 1]
+            cells, shares = cell[first:last], share[first:last]
             shift[unit] = _shift(smooth, cells, shares, density[unit], shift[unit])
             for piece in range(len(cells)):
                 flat[cells[piece]] += shares[piece] * max(shift[unit], -smooth[cells[piece]])

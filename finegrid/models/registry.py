@@ -37,16 +37,15 @@ def make_model(name: str, /, *, seed: int = 0, **parameters: Any) -> Model:
     """
     model = MODELS[name]()
     known = model.get_params(deep=False)
-    spellings = {key.lower(): key for key in known}
+    offered = Corrected(model).get_params(deep=False).keys() - known.keys() - {"model"}
+    spellings = {key.lower(): key for key in [*offered, *known]}
     parameters = {
         key if key in known else spellings.get(key.lower().replace("-", "_"), key): value
         for key, value in parameters.items()
     }
     if "seed" in known:
         parameters.setdefault("seed", seed)
-    offered = Corrected(model).get_params(deep=False).keys() - known.keys() - {"model"}
-    plain = {key: key.lower().replace("-", "_") for key in parameters.keys() - known.keys()}
-    correcting = {plain[key]: parameters.pop(key) for key in plain if plain[key] in offered}
+    correcting = {key: parameters.pop(key) for key in offered & parameters.keys()}
     for key in parameters.keys() - known.keys():
         raise InputError(unknown(f"parameter of model {name!r}:", key, [*known, *sorted(offered)]))
     if correcting and "corrections" not in correcting:
@@ -56,6 +55,5 @@ def make_model(name: str, /, *, seed: int = 0, **parameters: Any) -> Model:
         )
     model.set_params(**parameters)
     # An empty list leaves the model as it is, posterior and all.
-    return (
-        model if correcting.get("corrections", []) in ([], ()) else Corrected(model, **correcting)
-    )
+    plain = correcting.get("corrections", []) in ([], ())
+    return model if plain else Corrected(model, **correcting)

@@ -1,7 +1,7 @@
 """What the models that regress unit densities on unit means have in common."""
 
 from abc import abstractmethod
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,6 @@ from finegrid.runtime.errors import NotApplicable
 Response = Literal["linear", "log"]
 
 
-class Regressor(Protocol):
-    def predict(self, X: Floats) -> Floats: ...
-
-
 class UnitRegression(Robust):
     """Fits one regressor per time step, or one for all steps, and applies it to cells.
 
@@ -33,8 +29,8 @@ class UnitRegression(Robust):
     response: Response
 
     @abstractmethod
-    def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Regressor:
-        """Fit rows of covariates to responses. `unit` tells which rows to hold out together."""
+    def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Any:
+        """Fit something that has `predict(X)`. `unit` tells which rows to hold out together."""
 
     def tune(self, X: Floats, y: Floats, unit: Ints) -> None:
         """Choose settings once for all time steps: on the pooled rows, or on units' averages."""

@@ -28,25 +28,25 @@ class Scope:
     times: Times
     layers: tuple[Layer, ...]
 
-    def mismatch(self, place: Cells | Region) -> str | None:
-        if place.grid != self.grid:
-            return f"another grid: {_grid(self.grid)}, not {_grid(place.grid)}"
-        if place.times != self.times:
-            return f"other time steps: {_steps(self.times)}, not {_steps(place.times)}"
-        if place.layers != self.layers and (missing := set(self.layers) - set(place.layers)):
-            return f"layers that are missing here: {listing(sorted(each.name for each in missing))}"
-        return None
-
 
 def admitted(model: Any, place: Place) -> Place:
     """Cells or a region as a model's fit saw them, or else an `InputError`."""
     name, scope = type(model).__name__, getattr(model, "scope_", None)
     if scope is None:
         raise InputError(f"{name} is not fitted. Call fit(region) first.")
-    if mismatch := scope.mismatch(place):
-        raise InputError(f"{name} was fitted for {mismatch}. Fit it to this region.")
-    # `cells.matrix()` must have the columns of the fit, in their order.
-    return place if place.layers == scope.layers else replace(place, layers=scope.layers)
+    if place.grid != scope.grid:
+        fitted = f"another grid: {_grid(scope.grid)}, not {_grid(place.grid)}"
+    elif place.times != scope.times:
+        before, now = (listing(each.times.names, 3) for each in (scope, place))
+        fitted = f"other time steps: {before}, not {now}"
+    elif place.layers == scope.layers:
+        return place
+    elif missing := set(scope.layers) - set(place.layers):
+        fitted = f"layers that are missing here: {listing(sorted(each.name for each in missing))}"
+    else:
+        # `cells.matrix()` must have the columns of the fit, in their order.
+        return replace(place, layers=scope.layers)
+    raise InputError(f"{name} was fitted for {fitted}. Fit it to this region.")
 
 
 def guard(model: type) -> None:
@@ -96,7 +96,3 @@ def _grid(grid: Grid) -> str:
     (rows, columns), (west, _, _, north) = grid.shape, grid.bounds
     size = f"{columns} x {rows} cells of {grid.cell_size[0]:.4g} m"
     return f"{size} from ({west:.10g}, {north:.10g}) in {grid.crs.name}"
-
-
-def _steps(times: Times) -> str:
-    return listing(times.names, 3)

@@ -1,6 +1,7 @@
 """Gradient-boosted trees, by XGBoost."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ FEWEST_STEPS = 2
 EXACT_ROWS = 2000
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class XGBoost(UnitRegression):
     """Boosted trees of unit densities on unit means, stopped early on a tenth of the units.
 
@@ -37,32 +39,17 @@ class XGBoost(UnitRegression):
         Leave outliers out of the fit.
     """
 
+    rounds: Count = 300
+    patience: Count = 10
+    learning_rate: Share = 0.15
+    max_depth: Count = 4
+    subsample: Share = 0.7
+    min_child_weight: Count = 2
+    pooled: bool = False
+    response: Response = "log"
+    robust: bool = True
+    seed: int = 0
     is_local = True
-
-    def __init__(
-        self,
-        *,
-        rounds: Count = 300,
-        patience: Count = 10,
-        learning_rate: Share = 0.15,
-        max_depth: Count = 4,
-        subsample: Share = 0.7,
-        min_child_weight: Count = 2,
-        pooled: bool = False,
-        response: Response = "log",
-        robust: bool = True,
-        seed: int = 0,
-    ) -> None:
-        self.rounds = rounds
-        self.patience = patience
-        self.learning_rate = learning_rate
-        self.max_depth = max_depth
-        self.subsample = subsample
-        self.min_child_weight = min_child_weight
-        self.pooled = pooled
-        self.response = response
-        self.robust = robust
-        self.seed = seed
 
     def fit_regressor(self, X: Floats, y: Floats, unit: Ints) -> Ensemble:
         import xgboost
@@ -97,12 +84,6 @@ class XGBoost(UnitRegression):
         return from_xgboost(booster[: best + 1])
 
     def learned_tables(self) -> dict[str, pd.DataFrame]:
-        rounds = [
-            {"step": step, "trees": len(trees)}
-            for step, trees in self.regressors_.items()
-            if isinstance(trees, Ensemble)
-        ]
-        return {
-            "gini_importance": importance_table(self),
-            "early_stopping": pd.DataFrame(rounds[:1] if self.pooled else rounds),
-        }
+        rounds = [{"step": step, "trees": len(trees)} for step, trees in self.regressors_.items()]
+        stopping = pd.DataFrame(rounds[:1] if self.pooled else rounds)
+        return {"gini_importance": importance_table(self), "early_stopping": stopping}

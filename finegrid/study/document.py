@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainSerializer, model_validator
 
 from finegrid.core.region import Region
 from finegrid.covariates.activity import Activity
@@ -27,6 +27,13 @@ from finegrid.study.settings import (
 )
 
 
+def _recorded(value: Any) -> Any:
+    """In a run's record, a model that is another's parameter stands as its `repr`."""
+    if isinstance(value, dict):
+        return {key: _recorded(each) for key, each in value.items()}
+    return repr(value) if isinstance(value, Model) else value
+
+
 class Study(BaseStudy):
     """The contents of a study file. In Python, any `path` may be an object in memory."""
 
@@ -45,7 +52,7 @@ class Study(BaseStudy):
     covariates: dict[str, AnyCovariate] = Field(
         {}, description="Covariates by name. Their sets enter in the order written."
     )
-    models: dict[str, dict[str, Any]] = Field(
+    models: Annotated[dict[str, dict[str, Any]], PlainSerializer(_recorded)] = Field(
         {}, description="Parameters by model name. The key `model` defines a variant of that one."
     )
     compare: CompareSettings = CompareSettings.model_validate({})

@@ -13,7 +13,8 @@ from finegrid.core.region import Region
 from finegrid.core.times import Times
 from finegrid.models.area import Area
 from finegrid.models.contract import check_model, toy_region
-from finegrid.models.corrections import Corrected, smoothing
+from finegrid.models.corrections import Corrected
+from finegrid.models.corrections.steps import smooth_weights
 from finegrid.models.linear import Linear
 from finegrid.models.proportional import Proportional
 from finegrid.models.pycnophylactic import Pycnophylactic
@@ -104,13 +105,13 @@ def test_the_filter_neither_fills_water_nor_thins_the_shore():
 
 
 def test_the_filter_on_scattered_units_and_tiles_equals_that_on_the_whole_block(monkeypatch):
-    monkeypatch.setattr(smoothing, "TILE", 7)
+    monkeypatch.setattr("finegrid.models.corrections.steps.TILE", 7)
     region = toy_region(steps=2)
     weights, cells = Linear().fit(region).predict, region.subset(np.arange(0, 40, 7)).cells()
     everywhere = cells.within(np.ones(cells.raster_slots[1], bool))
     whole = [cells.block.smooth(step, 150, 300) for step in weights(everywhere).T]
     expected = np.transpose(whole)[cells.rows]
-    np.testing.assert_allclose(smoothing.smooth_weights(weights, cells, 600), expected)
+    np.testing.assert_allclose(smooth_weights(weights, cells, 600), expected)
 
 
 def test_the_filter_in_chosen_units_only():

@@ -7,9 +7,10 @@ from finegrid.core.grid import Grid
 from finegrid.core.layers import ArrayLayers, Layer
 from finegrid.core.region import Region
 from finegrid.core.units import Units
+from finegrid.models import gwr
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.gtwr.kernel import Kernel
-from finegrid.models.gwr import GWR, MGWR, fitting, multiscale
+from finegrid.models.gwr import GWR, MGWR
 from finegrid.models.registry import make_model
 from finegrid.runtime.errors import InputError, NotApplicable
 from tests.models.gtwr.georgia import COVARIATES, RUNS, counties, listwise
@@ -62,9 +63,9 @@ def test_mgwr_equals_the_package_on_georgia(georgia):
     X = georgia.panel[:, 0]
     standard = (X - X.mean(axis=0)) / X.std(axis=0)
     selector = Sel_BW(georgia.xy, georgia.density, standard, multi=True, n_jobs=1)
-    rows = fitting.unit_rows(georgia, np.ones(4, bool), [0])
+    rows = gwr.unit_rows(georgia, np.ones(4, bool), [0])
     kernel = Kernel(bandwidth=2, shape="bisquare", adaptive=True)
-    least = fitting.narrowest_kernel(rows, kernel).bandwidth
+    least = gwr.narrowest_kernel(rows, kernel).bandwidth
     bandwidths = selector.search(multi_bw_min=[least], tol_multi=1e-8, bws_same_times=2)
     model = MGWR(bandwidths=list(bandwidths), kernel="bisquare").fit(georgia)
     found = model.surfaces(georgia.xy)[:, 0]
@@ -107,6 +108,6 @@ def test_refusals(town, monkeypatch):
         GWR().fit(town.subset(np.arange(5)))
     with pytest.raises(InputError, match="list of 6"):
         MGWR(bandwidths=[10]).fit(town)
-    monkeypatch.setattr(multiscale, "MOST_MGWR_UNITS", 30)
+    monkeypatch.setattr(gwr, "MOST_MGWR_UNITS", 30)
     with pytest.raises(NotApplicable, match="at most 30 units"):
         MGWR().fit(town)

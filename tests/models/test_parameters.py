@@ -6,11 +6,15 @@ import pytest
 from pydantic import Field
 
 from finegrid import InputError
+from finegrid.evaluation.resuming import key_of
 from finegrid.models.area import Area
 from finegrid.models.corrections import Corrected
+from finegrid.models.csfc import CSFC
 from finegrid.models.daily import day_by_day
 from finegrid.models.forest import RandomForest
+from finegrid.models.linear import Linear
 from finegrid.models.parameters import Count, NonNegative, Positive, Share, require
+from finegrid.study.document import Study
 from tests.builders import toy_region
 
 
@@ -82,3 +86,21 @@ def test_a_subclass_keeps_its_parents_constraints():
 
     with pytest.raises(InputError, match="trees is 0"):
         Small(trees=0).fit(toy_region())
+
+
+class Shifted(Linear):
+    def __init__(self, shift=0):
+        self.shift = shift
+
+
+def test_a_subclass_is_told_apart_by_parameters_that_are_no_fields():
+    assert key_of(Shifted(shift=1)) != key_of(Shifted(shift=2))
+    assert key_of(CSFC(theta=1)) != key_of(CSFC())
+
+
+def test_a_model_among_a_studys_parameters_is_recorded():
+    models = {"boosted": {"start": CSFC(trees=5)}, "auto": {"members": {"flat": Area()}}}
+    units = {"path": "units.gpkg", "id": "id", "count": "people"}
+    recorded = Study(units=units, grid={"resolution": 100}, models=models).resolved()["models"]
+    assert recorded["boosted"] == {"start": "CSFC(trees=5)"}
+    assert recorded["auto"] == {"members": {"flat": "Area()"}}

@@ -1,6 +1,7 @@
 """`auto`: fits several models, and lets held-out units say how much each counts."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Self
@@ -28,8 +29,10 @@ from finegrid.models.robust import Robust
 FOLDS = 5
 # As a share of the mean density. No one member can empty a cell that the others fill.
 LOWEST = 1e-3
+NO_MEMBERS = "No model has covariates and units to learn from, so auto only smooths the counts."
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Auto(Robust):
     """A weighted geometric mean of cell-level models, times a smooth residual factor.
 
@@ -42,16 +45,9 @@ class Auto(Robust):
         Leave outliers out of the fits, and out of the choice between them.
     """
 
-    def __init__(
-        self,
-        *,
-        members: Sequence[str] | Mapping[str, Model] | None = None,
-        robust: bool = True,
-        seed: int = 0,
-    ) -> None:
-        self.members = members
-        self.robust = robust
-        self.seed = seed
+    members: Sequence[str] | Mapping[str, Model] | None = None
+    robust: bool = True
+    seed: int = 0
 
     def fit(self, region: Region) -> Self:
         super().fit(region)
@@ -71,14 +67,13 @@ class Auto(Robust):
         test = SplitTest.between_neighbours(region.xy, counts)
         self._weigh(candidates, sample, test)
         chosen = [clone(candidates[name]) for name in self.weights_]
-        fitted = run_tasks(partial(_fit, sample), chosen, portable=True)
+        fitted = run_tasks(lambda model: model.fit(sample), chosen, portable=True)
         self.members_ = dict(zip(self.weights_, fitted, strict=True))
 
         stacked = self._stacked(cells)
         mean = (stacked * matching_scale(cells.totals(stacked), region)).mean(axis=1)
-        self.field_ = ResidualField.fit(
-            cells.xy, cells.area * mean, cells.unit, counts, region.area
-        )
+        expected = cells.area * mean
+        self.field_ = ResidualField.fit(cells.xy, expected, cells.unit, counts, region.area)
         # Residuals that neighbours do not share say nothing about where in a unit they belong.
         self.smoothing_ = test.likeness(cells.totals(mean))
         self.scale_ = matching_scale(cells.totals(stacked * self._residual(cells)), region)
@@ -137,10 +132,8 @@ class Auto(Robust):
         weights: Floats = np.empty(0)
         evidence = 0.0
         if held_out:
-            logs = np.array(
-                [np.log(np.exp(each).mean(axis=1)) for each in held_out.values()], float
-            )
-            weights, evidence = stack(logs, cells.area, cells.unit, test)
+            logs = [np.log(np.exp(each).mean(axis=1)) for each in held_out.values()]
+            weights, evidence = stack(np.array(logs, float), cells.area, cells.unit, test)
         stacked = np.zeros((len(cells), len(sample.times)))
         for weight, each in zip(weights, held_out.values(), strict=True):
             stacked += weight * each
@@ -153,18 +146,10 @@ class Auto(Robust):
         errors = [100 * test.errors(each.mean(axis=1)).sum() for each in predicted.values()]
         self.weights_ = {name: float(w) for name, w in zip(held_out, weights, strict=True) if w}
         self.out_of_fold_ = predicted["stack"] * matching_scale(predicted["stack"], sample)
-        self.choice_ = pd.DataFrame(
-            {
-                "model": list(predicted),
-                "weight": [*weights, max(1 - weights.sum(), 0), np.nan],
-                "split_error_percent": errors,
-            }
-        )
-        self.reason_ = (
-            _reason(self.weights_, errors[-1], errors[-2], evidence)
-            if held_out
-            else "No model has covariates and units to learn from, so auto only smooths the counts."
-        )
+        shares = [*weights, max(1 - weights.sum(), 0), np.nan]
+        columns = {"model": list(predicted), "weight": shares, "split_error_percent": errors}
+        self.choice_ = pd.DataFrame(columns)
+        self.reason_ = _reason(self.weights_, errors, evidence) if held_out else NO_MEMBERS
 
     def _log(self, density: Floats) -> Floats:
         return np.log((ratio(density, self.even_) + LOWEST).astype(np.float32))
@@ -179,15 +164,11 @@ class Auto(Robust):
         return np.exp(logs) * self.even_
 
 
-def _fit(region: Region, model: Model) -> Model:
-    return model.fit(region)
-
-
 def _densities(model: Model, region: Region) -> Floats:
     return model.predict(region.cells())
 
 
-def _reason(weights: dict[str, float], error: float, even_error: float, evidence: float) -> str:
+def _reason(weights: dict[str, float], errors: list[float], evidence: float) -> str:
     if not weights:
         return (
             "No model split the totals of held-out neighbours clearly better than an even spread "
@@ -202,6 +183,6 @@ def _reason(weights: dict[str, float], error: float, even_error: float, evidence
         )
     return (
         f"auto chose these models and weights: {parts}. Asked to split the total of two held-out "
-        f"neighbours, this stack misplaces {error:.1f}% of it, and an even spread "
-        f"{even_error:.1f}% (t = {evidence:.1f})."
+        f"neighbours, this stack misplaces {errors[-1]:.1f}% of it, and an even spread "
+        f"{errors[-2]:.1f}% (t = {evidence:.1f})."
     )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
@@ -15,12 +16,7 @@ from finegrid.core.cells import Cells
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.base import Model, scale_to_totals
-from finegrid.models.corrections.steps import (
-    BuildingConstraint,
-    GaussianFilter,
-    RankTransposition,
-    Weights,
-)
+from finegrid.models.corrections import steps
 from finegrid.models.parameters import Positive
 from finegrid.models.wrapper import Wrapper
 from finegrid.runtime.errors import InputError, NotApplicable, listing
@@ -46,6 +42,7 @@ def building_layers(region: Region) -> tuple[Layer, ...]:
     return with_role(region, "footprint", "floor_area")
 
 
+@dataclass(eq=False, repr=False)
 class Corrected(Wrapper):
     """Any model, with its weights corrected and then scaled to the training units' total.
 
@@ -65,29 +62,18 @@ class Corrected(Wrapper):
         Filter only in the units of these ids.
     """
 
-    def __init__(
-        self,
-        model: Model,
-        corrections: Sequence[Correction] | None = None,
-        *,
-        theta: Positive = 0.5,
-        gamma: Positive = 3.0,
-        hours: Hours | None = None,
-        filter_width: Positive | None = None,
-        filter_units: Sequence[str | int] | None = None,
-    ) -> None:
-        self.model = model
-        self.corrections = corrections
-        self.theta = theta
-        self.gamma = gamma
-        self.hours = hours
-        self.filter_width = filter_width
-        self.filter_units = filter_units
+    model: Model
+    corrections: Sequence[Correction] | None = None
+    _: KW_ONLY
+    theta: Positive = 0.5
+    gamma: Positive = 3.0
+    hours: Hours | None = None
+    filter_width: Positive | None = None
+    filter_units: Sequence[str | int] | None = None
 
     def fit(self, region: Region) -> Self:
-        if self.filter_units is not None and (
-            strangers := sorted(set(map(str, self.filter_units)) - set(region.study_ids))
-        ):
+        chosen = () if self.filter_units is None else self.filter_units
+        if strangers := sorted(set(map(str, chosen)) - set(region.study_ids)):
             raise InputError(f"filter_units names {listing(strangers)}, which are not unit ids.")
         obstacles = self.obstacles(region)
         for name in self.corrections or ():
@@ -97,7 +83,7 @@ class Corrected(Wrapper):
         wanted = CORRECTIONS if self.corrections is None else self.corrections
         self.applied_ = [name for name in wanted if name not in obstacles]
         self.skipped_ = {name: obstacles[name] for name in wanted if name in obstacles}
-        self.weights_: Weights = self.model_.predict
+        self.weights_: steps.Weights = self.model_.predict
         for name in self.applied_:
             self.weights_ = self._learn(name, self.weights_, region)
         self.scale_ = scale_to_totals(self.weights_, region) if self.applied_ else np.ones(1)
@@ -115,9 +101,8 @@ class Corrected(Wrapper):
     def summary(self) -> str:
         made = ", then ".join(self.applied_)
         sentences = [super().summary(), made and f"The weights are corrected by {made}."]
-        sentences += [
-            f"There is no {name} correction: {why}." for name, why in self.skipped_.items()
-        ]
+        for name, why in self.skipped_.items():
+            sentences.append(f"There is no {name} correction: {why}.")
         return " ".join(filter(None, sentences))
 
     def fit_model(self, region: Region) -> Model:
@@ -143,13 +128,12 @@ class Corrected(Wrapper):
         """The filter's width in metres, on cells of this side."""
         return self.filter_width or min(FILTER_METRES, FILTER_CELLS * cell)
 
-    def _learn(self, name: str, weights: Weights, region: Region) -> Weights:
+    def _learn(self, name: str, weights: steps.Weights, region: Region) -> steps.Weights:
         sites = self.sites(region)
         if name == "buildings":
-            buildings = building_layers(region)
-            return BuildingConstraint.learn(
-                weights, region, sites, buildings, self.theta, self.gamma
-            )
+            built = building_layers(region)
+            step = steps.BuildingConstraint(weights, sites, built, self.theta, self.gamma)
+            return step.fit(region)
         if name == "activity":
             activity, window = with_role(region, "activity"), None
             if self.hours is not None and any(layer.timed for layer in activity):
@@ -161,9 +145,9 @@ class Corrected(Wrapper):
                     "The model's `hours` has no effect, as the activity is one layer already. "
                     "Set `hours` on that covariate."
                 )
-            return RankTransposition.learn(weights, region, sites, activity, window)
+            return steps.RankTransposition(weights, sites, activity, window).fit(region)
         cell = min(region.grid.cell_size)
         if (width := self.template_width(cell)) / 2 >= (HALO + 1) * cell:
             log.warning("The filter is cut off %d cells from its centre.", HALO)
         chosen = None if self.filter_units is None else tuple(map(str, self.filter_units))
-        return GaussianFilter(weights, width, chosen)
+        return steps.GaussianFilter(weights, width, chosen)

@@ -1,30 +1,33 @@
-"""The corrections. Each wraps a function that gives weights, and is one itself.
+"""The corrections. Each wraps a function that gives weights, and once fitted is one itself.
 
 They are equations 3 to 5 of "Population spatialization with pixel-level attribute grading by
 considering scale mismatch issue in regression modeling". A cell is occupied if it holds
 anything of the layers `sites`, which are POIs there.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
 import numpy as np
+from scipy import ndimage
 
-from finegrid.core.arrays import Bools, Floats, ratio
+from finegrid.core.arrays import Bools, Floats, ratio, sum_by
+from finegrid.core.blocks import HALO
 from finegrid.core.cells import Cells
 from finegrid.core.layers import Layer
 from finegrid.core.region import Region
-from finegrid.models.corrections.smoothing import smooth_weights
 
 Weights = Callable[[Cells], Floats]
 LayerTuple = tuple[Layer, ...]
 # Mean weights and ranks are exact up to this many cells, and from a weighted sample beyond.
 SAMPLE = 20_000
+TILE = 64
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class BuildingConstraint:
     """Empty cells get their mean weight x gamma x (built area / the largest) ** theta."""
 
@@ -32,24 +35,14 @@ class BuildingConstraint:
     sites: LayerTuple
     buildings: LayerTuple
     theta: float
-    largest: float
-    top_weight: Floats
+    gamma: float
 
-    @classmethod
-    def learn(
-        cls,
-        weights: Weights,
-        region: Region,
-        sites: LayerTuple,
-        buildings: LayerTuple,
-        theta: float,
-        gamma: float,
-    ) -> Self:
-        largest = max(region.map_blocks(partial(_largest_built, sites, buildings)))
+    def fit(self, region: Region) -> Self:
+        self.largest = max(region.map_blocks(partial(_largest_built, self.sites, self.buildings)))
         cells = region.sample(SAMPLE).cells()
-        area = cells.area * ~_occupied(cells, sites)
-        mean = ratio(area @ weights(cells), area.sum())
-        return cls(weights, sites, buildings, theta, largest, gamma * mean)
+        area = cells.area * ~_occupied(cells, self.sites)
+        self.top_weight = self.gamma * ratio(area @ self.weights(cells), area.sum())
+        return self
 
     def __call__(self, cells: Cells) -> Floats:
         built = _total(cells, self.buildings).clip(0, self.largest) / (self.largest or 1.0)
@@ -89,7 +82,7 @@ class Ranking:
         return np.interp(rank, self.knots, self.distinct.repeat(2))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RankTransposition:
     """Occupied cells get the weight halfway between their ranks by weight and by activity.
 
@@ -100,26 +93,13 @@ class RankTransposition:
     sites: LayerTuple
     activity: LayerTuple
     window: Bools | None
-    rankings: list[tuple[Ranking, Ranking]]
 
-    @classmethod
-    def learn(
-        cls,
-        weights: Weights,
-        region: Region,
-        sites: LayerTuple,
-        activity: LayerTuple,
-        window: Bools | None,
-    ) -> Self:
-        step = cls(weights, sites, activity, window, [])
+    def fit(self, region: Region) -> Self:
         cells = region.sample(SAMPLE).cells()
-        cells = cells.take(step._ranked(cells) & (cells.area > 0))
-        if len(cells):
-            for weight, active in zip(weights(cells).T, step._activity(cells), strict=True):
-                step.rankings.append(
-                    (Ranking.of(weight, cells.area), Ranking.of(active, cells.area))
-                )
-        return step
+        cells = cells.take(self._ranked(cells) & (cells.area > 0))
+        steps = zip(self.weights(cells).T, self._activity(cells), strict=True) if len(cells) else ()
+        self.rankings = [[Ranking.of(values, cells.area) for values in pair] for pair in steps]
+        return self
 
     def __call__(self, cells: Cells) -> Floats:
         weights, ranked = np.array(self.weights(cells), float), np.flatnonzero(self._ranked(cells))
@@ -159,6 +139,48 @@ class GaussianFilter:
         if (chosen := np.isin(cells.study_ids, self.units)[cells.study_unit]).any():
             weights[chosen] = smooth_weights(self.weights, cells.take(chosen), self.width)
         return weights
+
+
+def smooth_weights(weights: Weights, cells: Cells, width: float) -> Floats:
+    """Average weights by habitable area under a template `width` metres wide and four SDs across.
+
+    This equals `Block.smooth` at these cells. Held-out units lie scattered over their block, so
+    it predicts only their neighbours, and filters only the tiles that they touch.
+    """
+    sides = cells.grid.cell_size
+    sigma = [width / 4 / side for side in sides]
+    radius = [min(math.floor(width / 2 / side + 1e-6), HALO) for side in sides]
+    slot, shape = cells.raster_slots
+    row, column = np.divmod(slot, shape[1])
+
+    tile = row // TILE * shape[1] + column // TILE
+    order = np.argsort(tile, kind="stable")
+    tiles = []
+    near = np.zeros(shape, bool)
+    for members in np.split(order, np.flatnonzero(np.diff(tile[order])) + 1):
+        rows, columns = row[members], column[members]
+        top, left = max(rows.min() - radius[0], 0), max(columns.min() - radius[1], 0)
+        window = np.s_[top : rows.max() + radius[0] + 1, left : columns.max() + radius[1] + 1]
+        inside = rows - top, columns - left
+        asked = np.zeros(near[window].shape, bool)
+        asked[inside] = True
+        near[window] |= ndimage.maximum_filter(asked, [2 * each + 1 for each in radius])
+        tiles.append((members, window, inside))
+
+    neighbours = cells.within(near)
+    # The cells in reach are numbered from 1, so that entry 0 stands for all others.
+    number, size = np.zeros(shape, np.int32), int(np.count_nonzero(near)) + 1
+    number[near] = np.arange(1, size)
+    amounts = np.vstack([weights(neighbours).T * neighbours.area, neighbours.area])
+    amounts = sum_by(number.ravel()[neighbours.raster_slots[0]], amounts.T, size)
+
+    smoothed = np.empty((len(cells), len(cells.times)))
+    for members, window, inside in tiles:
+        blurred = ndimage.gaussian_filter(
+            amounts[number[window]], sigma, mode="constant", radius=radius, axes=(0, 1)
+        )[inside]
+        smoothed[members] = ratio(blurred[:, :-1], blurred[:, -1:])
+    return smoothed
 
 
 def _total(cells: Cells, layers: LayerTuple, step: int = 0) -> Floats:

@@ -1,5 +1,7 @@
 """The GTWR model."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 
@@ -12,6 +14,7 @@ from finegrid.models.gtwr.search import Criterion, fit_gtwr
 from finegrid.models.parameters import NonNegative, Positive
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class GTWR(LocalModel):
     """Geographically and temporally weighted regression, on all time steps at once.
 
@@ -44,34 +47,18 @@ class GTWR(LocalModel):
         Picks the units that score a bandwidth, where there are too many to use all.
     """
 
-    def __init__(
-        self,
-        *,
-        bandwidth: Positive | None = None,
-        time_scale: NonNegative | None = None,
-        kernel: KernelShape = "gaussian",
-        adaptive: bool = False,
-        distance: Distance = "squared",
-        past_only: bool = False,
-        criterion: Criterion = "units",
-        pooling: NonNegative = 5.0,
-        ridge: NonNegative = 0.01,
-        weighting: Weighting = "area",
-        robust: bool | None = None,
-        seed: int = 0,
-    ) -> None:
-        self.bandwidth = bandwidth
-        self.time_scale = time_scale
-        self.kernel = kernel
-        self.adaptive = adaptive
-        self.distance = distance
-        self.past_only = past_only
-        self.criterion = criterion
-        self.pooling = pooling
-        self.ridge = ridge
-        self.weighting = weighting
-        self.robust = robust
-        self.seed = seed
+    bandwidth: Positive | None = None
+    time_scale: NonNegative | None = None
+    kernel: KernelShape = "gaussian"
+    adaptive: bool = False
+    distance: Distance = "squared"
+    past_only: bool = False
+    criterion: Criterion = "units"
+    pooling: NonNegative = 5.0
+    ridge: NonNegative = 0.01
+    weighting: Weighting = "area"
+    robust: bool | None = None
+    seed: int = 0
 
     @property
     def is_plain_form(self) -> bool:

@@ -87,7 +87,7 @@ class Observations:
         if not len(places):
             raise InputError("There are no observations. Give at least one row.")
         x = finite_array("X", covariates, (len(places), None))
-        self.places = places
+        self.places, self.xy = places, places.xy[places.site]
         y = finite_array("y", response, (len(x),))
         weight = np.ones(len(x)) if weights is None else finite_array("weights", weights, y.shape)
         if weight.min() <= 0:

@@ -113,9 +113,7 @@ class LocalRegression:
     def _systems(
         self, targets: Places, *, leave_unit_out: bool = False, persistence: float | None = None
     ) -> Iterator[tuple[LocalSums, LocalSystems]]:
-        for sums in local_sums(
-            self.data, self.kernel, targets, leave_unit_out=leave_unit_out, persistence=persistence
-        ):
+        for sums in local_sums(self.data, self.kernel, targets, leave_unit_out, persistence):
             yield sums, LocalSystems(self.data, sums.normal, self.ridge)
 
 

@@ -31,7 +31,6 @@ def local_sums(
     data: Observations,
     kernel: Kernel,
     targets: Places,
-    *,
     leave_unit_out: bool = False,
     persistence: float | None = None,
 ) -> Iterator[LocalSums]:
@@ -49,11 +48,7 @@ def unpack(packed: np.ndarray, terms: int) -> np.ndarray:
 
 
 def _factorised(
-    data: Observations,
-    kernel: Kernel,
-    targets: Places,
-    leave_unit_out: bool,
-    persistence: float | None,
+    data: Observations, kernel: Kernel, targets: Places, leave_out: bool, persistence: float | None
 ) -> Iterator[LocalSums]:
     """Smooth over time, then over space: two matrix products."""
     places, width = data.places, _packed_length(data.terms)
@@ -70,7 +65,7 @@ def _factorised(
             spread = spread.reshape(normal.shape)
         for sites in spans(len(targets.xy), max(_BLOCK // max(normal.shape), 64)):
             weights = kernel.in_space(cdist(places.xy, targets.xy[sites]))
-            if leave_unit_out:
+            if leave_out:
                 weights[places.unit[:, None] == targets.unit[sites]] = 0
             rows = row_at[steps, sites].ravel()
             wanted = slice(None) if rows.min() >= 0 else rows >= 0
@@ -82,11 +77,7 @@ def _factorised(
 
 
 def _blocked(
-    data: Observations,
-    kernel: Kernel,
-    targets: Places,
-    leave_unit_out: bool,
-    persistence: float | None,
+    data: Observations, kernel: Kernel, targets: Places, leave_out: bool, persistence: float | None
 ) -> Iterator[LocalSums]:
     """Weigh every observation for every target."""
     places, products = data.places, _products(data.columns)
@@ -97,7 +88,7 @@ def _blocked(
         weights = kernel.weights(
             cdist(targets.xy[site], places.xy).take(places.site, axis=1),
             time[:, None] - places.times[places.step],
-            targets.unit[site, None] == unit if leave_unit_out else None,
+            targets.unit[site, None] == unit if leave_out else None,
         ).T
         spread = None
         if persistence is not None:
