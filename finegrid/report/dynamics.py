@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from finegrid.analysis.dynamics import Centre, departure, find_centre, window_mean
 from finegrid.analysis.trends import GRADES, Trends, grade
@@ -15,7 +14,7 @@ from finegrid.core.maps import CountMap
 from finegrid.core.times import Times
 from finegrid.report.cartography import FIGURE_PIXELS, UnitMap, pictures_figure, signed_norm
 from finegrid.report.overview import Overview
-from finegrid.report.page import Chart, Section, Table
+from finegrid.report.page import Chart, Content, Section, Table
 from finegrid.report.style import (
     COLOURS,
     DIVERGING,
@@ -25,6 +24,7 @@ from finegrid.report.style import (
     panels,
     short,
     styled,
+    swatches,
 )
 from finegrid.report.words import counted, joined, number, percent, step_labels
 
@@ -98,8 +98,7 @@ def trends_figure(trends: Trends, counts: CountMap) -> Figure:
     figure = pictures_figure(view, pictures, "", colours=ListedColormap(GRADE_COLOURS), norm=norm)
     faces = [GRADE_COLOURS[GRADES.index(name)] for name in trends.units["grade"]]
     UnitMap(view.outlines()).fill(figure.axes[1], facecolors=faces)
-    patches = [Patch(color=c, label=name) for c, name in zip(GRADE_COLOURS, GRADES, strict=True)]
-    figure.legend(handles=patches, loc="outside lower center", ncols=len(GRADES))
+    swatches(figure, dict(zip(GRADES, GRADE_COLOURS, strict=True)), len(GRADES))
     return figure
 
 
@@ -111,29 +110,24 @@ def day_section(counts: CountMap, windows: Mapping[str, Bools]) -> Section:
     by_unit.insert(0, "all time steps", totals.mean(axis=1), allow_duplicates=True)
     by_unit.insert(0, "in the centre", centre.units, allow_duplicates=True)
     series = {"time": counts.times.names, "centre": centre.inside, "elsewhere": centre.outside}
-    return Section(
-        "Through the day",
-        [
-            Chart(mean_figure(counts), "The mean over all time steps."),
-            Chart(
-                departures_figure(counts, windows),
-                "Red places hold more than on average in these hours, and blue places less.",
-            ),
-            Chart(
-                centre_figure(centre, counts),
-                f"The centre is the tightest circle that holds a tenth of the peak counts: "
-                f"{counted(centre.units.sum(), 'unit')} within {centre.radius / 1000:.1f} km "
-                f"of unit {centre.around}.",
-            ),
-            Table("centre", pd.DataFrame(series), "Totals by time step.", folded=True),
-            Table("window_means", by_unit, "Each unit's mean count by window.", folded=True),
-        ],
-        [_centre_finding(centre, counts.times)],
-        [
-            "The centre is made of whole units. Where their counts are kept, its rhythm is that of "
-            "the input, whatever the model. Night runs from 21:00 to 06:59."
-        ],
+    departures = "Red places hold more than on average in these hours, and blue places less."
+    circle = (
+        "The centre is the tightest circle that holds a tenth of the peak counts: "
+        f"{counted(centre.units.sum(), 'unit')} within {centre.radius / 1000:.1f} km of unit "
+        f"{centre.around}."
     )
+    blocks: list[Content] = [
+        Chart(mean_figure(counts), "The mean over all time steps."),
+        Chart(departures_figure(counts, windows), departures),
+        Chart(centre_figure(centre, counts), circle),
+        Table("centre", pd.DataFrame(series), "Totals by time step.", folded=True),
+        Table("window_means", by_unit, "Each unit's mean count by window.", folded=True),
+    ]
+    method = (
+        "The centre is made of whole units. Where their counts are kept, its rhythm is that of "
+        "the input, whatever the model. Night runs from 21:00 to 06:59."
+    )
+    return Section("Through the day", blocks, [_centre_finding(centre, counts.times)], [method])
 
 
 def profiles_section(
@@ -146,19 +140,14 @@ def profiles_section(
         peaks.setdefault(labels[kinds.get_group(kind)["mean"].argmax()], []).append(kind)
     when = "; ".join(f"{joined(names)} at {label}" for label, names in peaks.items())
     caption = "The mean and quartiles over the places of each kind, whose number is in brackets."
-    return Section(
-        "Kinds of place",
-        [
-            Chart(profiles_figure(profiles, times), caption),
-            Table("profiles", profiles, "Profiles by kind of place.", folded=True),
-        ],
-        [f"When each kind of place is fullest: {when}."],
-        [
-            "The map is summed over each place, and the series is scaled to mean 0 and SD 1. "
-            f"Places under {min_area_km2:g} km², or with a mean count under {min_count:g}, are "
-            "left out."
-        ],
+    chart = Chart(profiles_figure(profiles, times), caption)
+    table = Table("profiles", profiles, "Profiles by kind of place.", folded=True)
+    finding = f"When each kind of place is fullest: {when}."
+    method = (
+        "The map is summed over each place, and the series is scaled to mean 0 and SD 1. Places "
+        f"under {min_area_km2:g} km², or with a mean count under {min_count:g}, are left out."
     )
+    return Section("Kinds of place", [chart, table], [finding], [method])
 
 
 def trends_section(trends: Trends, counts: CountMap) -> Section:
@@ -175,23 +164,16 @@ def trends_section(trends: Trends, counts: CountMap) -> Section:
     caption = "Linear trends. Growth is graded by natural breaks, for cells and units separately."
     if edges:
         caption += f" The cells' grades end at {edges} per {trends.period}."
-    return Section(
-        "Trends",
-        [
-            Chart(trends_figure(trends, counts), caption),
-            Table("trends", units, f"Each unit's slope per {trends.period}.", folded=True),
-        ],
-        [finding],
-        ["A trend is the least-squares slope of the mapped count against time."],
-    )
+    chart = Chart(trends_figure(trends, counts), caption)
+    table = Table("trends", units, f"Each unit's slope per {trends.period}.", folded=True)
+    method = "A trend is the least-squares slope of the mapped count against time."
+    return Section("Trends", [chart, table], [finding], [method])
 
 
 def _centre_finding(centre: Centre, times: Times) -> str:
     inside, labels = centre.inside, step_labels(times)
-    low, high = inside.argmin(), inside.argmax()
-    swing = (
-        f"from {number(inside[low])} at {labels[low]} to {number(inside[high])} at {labels[high]}."
-    )
+    ends = (f"{number(inside[at])} at {labels[at]}" for at in (inside.argmin(), inside.argmax()))
+    swing = f"from {' to '.join(ends)}."
     day, night = times.within(DAY), times.within(NIGHT)
     if day.any() and night.any() and inside[night].any():
         change = inside[day].mean() / inside[night].mean() - 1

@@ -27,9 +27,8 @@ def importance_figure(importance: Importance) -> Figure:
     steps = importance.by_time.groupby(["level", "name"])["inc_mse"]
     for axes, (level, title) in zip(all_axes, levels.items(), strict=True):
         rows = importance.overall[importance.overall["level"] == level].head(MOST_BARS)
-        axes.barh(
-            range(len(rows)), rows["inc_mse"], min(0.7, 0.15 + len(rows) / bars), color=COLOURS[5]
-        )
+        thickness = min(0.7, 0.15 + len(rows) / bars)
+        axes.barh(range(len(rows)), rows["inc_mse"], thickness, color=COLOURS[5])
         if importance.by_time["time"].nunique() > 1:
             values = np.array([steps.get_group((level, name)) for name in rows["name"]])
             at = np.arange(len(rows)).repeat(values.shape[1])
@@ -69,11 +68,9 @@ def correlations_figure(correlations: pd.DataFrame) -> Figure:
     figure, [axes] = panels(height=2.2 + 0.17 * len(names))
     values = correlations.loc[names, names].to_numpy()
     image = axes.imshow(values, DIVERGING, vmin=-1, vmax=1, interpolation="nearest")
-    labels = [short(name, 28) for name in names]
-    axes.set_yticks(range(len(names)), labels, size=8)
-    axes.set_xticks(
-        range(len(names)), labels, size=8, rotation=45, ha="right", rotation_mode="anchor"
-    )
+    ticks = range(len(names)), [short(name, 28) for name in names]
+    axes.set_yticks(*ticks, size=8)
+    axes.set_xticks(*ticks, size=8, rotation=45, ha="right", rotation_mode="anchor")
     axes.grid(False)
     axes.spines[:].set_visible(False)
     colour_bar(figure, image, [axes], "Pearson's r")

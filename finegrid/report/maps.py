@@ -61,49 +61,37 @@ def map_section(
     if totals[:, peak].any():
         finding += f" Half of it lies on {percent(_densest_half(counts, peak))} of the area."
     slider = " The slider moves through time." if len(counts.times) > 1 else ""
-    return Section(
-        "The map",
-        [
-            f"Made with {model}. Drag to pan, scroll to zoom, and point to read a cell.{slider}",
-            MapViewer(counts, layers or {}, "Mean" if layers else "Count"),
-        ],
-        [finding],
-        [
-            "The model is fitted on the units with a count and predicts a density for each cell. "
-            "Each total is then shared among its cells in proportion to density times area. "
-            "Colours follow the square root of the count."
-        ],
+    text = f"Made with {model}. Drag to pan, scroll to zoom, and point to read a cell.{slider}"
+    viewer = MapViewer(counts, layers or {}, "Mean" if layers else "Count")
+    method = (
+        "The model is fitted on the units with a count and predicts a density for each cell. "
+        "Each total is then shared among its cells in proportion to density times area. "
+        "Colours follow the square root of the count."
     )
+    return Section("The map", [text, viewer], [finding], [method])
 
 
 def model_section(model: str, tables: Mapping[str, pd.DataFrame], summary: str = "") -> Section:
     """What a fit learned or chose, from `Model.tables` and `Model.summary`."""
-    return Section(
-        "The fitted model",
-        [
-            Table(f"model_{name}", table, _table_caption(model, name), len(table) > 30)
-            for name, table in tables.items()
-        ],
-        [summary] if summary else [],
-    )
-
-
-def flag_figure(counts: CountMap, flagged: Bools) -> Figure:
-    """Where a caution applies, given for each cell of the grid."""
-    view = Overview.of(counts, 4 * FIGURE_PIXELS)
-    picture = view.pieces(flagged[counts.overlap.cell]).clip(max=1)
-    return pictures_figure(view, {"": picture}, "Share of cells flagged", norm=Normalize(0, 1))
+    section = Section("The fitted model", findings=[summary] if summary else [])
+    for name, table in tables.items():
+        title = name.removeprefix(f"{model}_").replace("_", " ").capitalize()
+        section.blocks += [Table(f"model_{name}", table, f"{title} of {model}.", len(table) > 30)]
+    return section
 
 
 def flag_section(counts: CountMap, name: str, meaning: str, flagged: Bools) -> Section:
-    pieces = flagged[counts.overlap.cell]
+    """Where a caution applies, given for each cell of the grid."""
+    pieces, view = flagged[counts.overlap.cell], Overview.of(counts, 4 * FIGURE_PIXELS)
+    pictures = {"": view.pieces(pieces).clip(max=1)}
+    figure = pictures_figure(view, pictures, "Share of cells flagged", norm=Normalize(0, 1))
     area = ratio(counts.overlap.area.sum(where=pieces), counts.overlap.area.sum())
     held = ratio(counts.counts.sum(where=pieces[:, None]), counts.counts.sum())
     finding = (
         f"Cells that {meaning} make up {percent(float(area))} of the area, and hold "
         f"{percent(float(held))} of the mapped count."
     )
-    chart = Chart(flag_figure(counts, flagged), f"Cells that {meaning} ({name}.tif).")
+    chart = Chart(figure, f"Cells that {meaning} ({name}.tif).")
     return Section(f"{name.capitalize()} cells", [finding, chart], [finding])
 
 
@@ -123,10 +111,6 @@ def groups_section(counts: CountMap) -> Section:
         "fitting, so that each keeps its totals and together they add up to the map in every cell."
     )
     return Section("Groups", [Chart(selections_figure(maps), f"Each group{when}.")], [], [method])
-
-
-def _table_caption(model: str, name: str) -> str:
-    return f"{name.removeprefix(f'{model}_').replace('_', ' ').capitalize()} of {model}."
 
 
 def _densest_half(counts: CountMap, step: int) -> float:

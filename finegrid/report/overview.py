@@ -8,12 +8,11 @@ from typing import Self
 import numpy as np
 import shapely
 
-from finegrid.core.arrays import Bools, Floats, Ints, ratio
+from finegrid.core.arrays import Bools, Floats, Ints, ratio, stretches
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.runtime.scratch import scratch
 
-CHUNK = 2**22
 LONGEST_SIDE = 4096
 
 
@@ -43,8 +42,7 @@ class Overview:
     def pieces(self, values: Floats | Bools) -> Floats:
         """The picture of one amount per piece, such as a column of the map's counts."""
         sums = np.zeros(self._cells.size)
-        for start in range(0, len(values), CHUNK):
-            part = slice(start, start + CHUNK)
+        for part in stretches(len(values)):
             sums += np.bincount(self._pixel[part], values[part], sums.size)
         return ratio(sums.reshape(self.shape), self._cells, np.nan)
 
@@ -65,11 +63,9 @@ class Overview:
     def _pixel(self) -> Ints:
         cell = self.map.overlap.cell
         pixel = scratch(len(cell), np.int32)
-        for start in range(0, len(cell), CHUNK):
-            row, column = np.divmod(cell[start : start + CHUNK], self.grid.shape[1])
-            pixel[start : start + CHUNK] = (
-                row // self.factor * self.shape[1] + column // self.factor
-            )
+        for part in stretches(len(cell)):
+            row, column = np.divmod(cell[part], self.grid.shape[1])
+            pixel[part] = row // self.factor * self.shape[1] + column // self.factor
         return pixel
 
     @cached_property

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from matplotlib.figure import Figure
 
 from finegrid.io.ownership import staged_files
@@ -96,18 +96,13 @@ class Page:
         """One document that needs no other file and no network."""
         settings = self.manifest.get("study")
         notes = [note["text"] for note in self.manifest.get("notes", [])]
-        return (
-            _templates()
-            .get_template("page.html")
-            .render(
-                page=self,
-                advice=[n.removeprefix(MISLEADING) for n in notes if n.startswith(MISLEADING)],
-                sections=[section for section in self.sections if section.blocks],
-                settings=settings
-                and json.dumps(settings, indent=2, ensure_ascii=False, default=repr),
-                has_map=any(isinstance(block, MapViewer) for block in self.blocks),
-                most_rows=MOST_ROWS,
-            )
+        return _template().render(
+            page=self,
+            advice=[n.removeprefix(MISLEADING) for n in notes if n.startswith(MISLEADING)],
+            sections=[section for section in self.sections if section.blocks],
+            settings=settings and json.dumps(settings, indent=2, ensure_ascii=False, default=repr),
+            has_map=any(isinstance(block, MapViewer) for block in self.blocks),
+            most_rows=MOST_ROWS,
         )
 
     def write(self, folder: str | Path, *, overwrite: bool = False) -> Path:
@@ -127,7 +122,7 @@ class Page:
 
 
 @cache
-def _templates() -> Environment:
+def _template() -> Template:
     templates = Environment(
         loader=PackageLoader("finegrid.report", "assets"),
         autoescape=True,
@@ -137,4 +132,4 @@ def _templates() -> Environment:
     )
     templates.tests["chart"] = lambda block: isinstance(block, Chart)
     templates.tests["table"] = lambda block: isinstance(block, Table)
-    return templates
+    return templates.get_template("page.html")

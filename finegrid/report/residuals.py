@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
 from finegrid.core.times import Times
 from finegrid.core.units import Units
@@ -22,6 +21,7 @@ from finegrid.report.style import (
     series_styles,
     short,
     styled,
+    swatches,
     tick,
 )
 from finegrid.report.words import counted, joined, number, percent, step_labels
@@ -40,17 +40,19 @@ def clusters_figure(residuals: Residuals, units: Units, model: str) -> Figure:
     local = residuals.local[residuals.local["model"] == model]
     maps = UnitMap(units.geometry.iloc[pd.Index(units.ids).get_indexer(local["unit"])])
     figure, (left, right) = map_panels(2, 0.85 * maps.aspect)
-    colours = {"array": local["error"] / np.log(2), "cmap": DIVERGING, "norm": Normalize(-2, 2)}
+    colours = {
+        "array": local["error"] / np.log(2),
+        "cmap": DIVERGING,
+        "norm": Normalize(-2, 2),
+    }
     errors = maps.draw(left, f"{short(model, 16)}: error", **colours)
-    bar = figure.colorbar(
-        errors, ax=left, label="Predicted ÷ observed", shrink=0.6, location="left"
-    )
+    bar = figure.colorbar(errors, ax=left, shrink=0.6, location="left")
+    bar.set_label("Predicted ÷ observed")
     bar.set_ticks([-2, -1, 0, 1, 2], labels=["¼", "½", "1", "2", "4"])
     bar.ax.spines["outline"].set_visible(False)
     faces = [CLUSTER_COLOURS.get(name, "#f5f7fa") for name in local["cluster"]]
     maps.draw(right, "Local clusters", facecolors=faces)
-    patches = [Patch(color=colour, label=name) for name, colour in CLUSTER_COLOURS.items()]
-    figure.legend(handles=patches, loc="outside right center")
+    swatches(figure, CLUSTER_COLOURS, 1, "outside right center")
     return figure
 
 
@@ -60,7 +62,7 @@ def errors_figure(residuals: Residuals, times: Times, models: list[str]) -> Figu
     timed, lagged = residuals.by_time["step"].nunique() > 1, len(residuals.lags) > 0
     figure, all_axes = panels(2 + lagged, height=3.3)
     by_class, second = all_axes[:2]
-    for model, style in series_styles(models).items():
+    for model, look in series_styles(models).items():
         density, steps, lags = (
             table[table["model"] == model]
             for table in (residuals.by_density, residuals.by_time, residuals.lags)
@@ -68,12 +70,12 @@ def errors_figure(residuals: Residuals, times: Times, models: list[str]) -> Figu
         if density.empty:
             continue
         bias = 100 * density["bias"].clip(upper=3)
-        by_class.plot(density["density_class"], bias, label=model, **style)
-        sparse: dict[str, Any] = style | {"markevery": len(steps) // 8 + 1, "markersize": 4}
+        by_class.plot(density["density_class"], bias, label=model, **look)
+        sparse: dict[str, Any] = look | {"markevery": len(steps) // 8 + 1, "markersize": 4}
         if timed:
             second.plot(times.positions[steps["step"]], steps["rmse"], **sparse)
         else:
-            second.plot(density["density_class"], density["rmse"], **style)
+            second.plot(density["density_class"], density["rmse"], **look)
         if lagged:
             all_axes[2].plot(lags["lag"], lags["correlation"], **sparse)
     by_class.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
@@ -95,9 +97,7 @@ def errors_figure(residuals: Residuals, times: Times, models: list[str]) -> Figu
 
 def residuals_section(residuals: Residuals, units: Units, models: list[str], best: str) -> Section:
     """The diagnostics of all `models`, with maps and findings for the `best`."""
-    section = Section(
-        "Errors", findings=_findings(residuals, units.times, best), methods=[_METHODS]
-    )
+    section = Section("Errors", [], _findings(residuals, units.times, best), [_METHODS])
     if best in set(residuals.local["model"]):
         caption = (
             "Errors with all covariates, averaged over time. In a cluster a unit and its "

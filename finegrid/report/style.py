@@ -4,24 +4,24 @@ import io
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable
-from functools import wraps
+from collections.abc import Iterable, Mapping
 from itertools import cycle
-from typing import Any, ParamSpec
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.rcsetup import cycler
 
 from finegrid.core.arrays import Floats
 from finegrid.core.times import Times
 from finegrid.report.words import number, step_labels
 
-P = ParamSpec("P")
 WIDTH = 9.6
+BELOW: Any = "outside lower center"
 INK, MUTED, RULE = "#1f2933", "#616e7c", "#e4e7eb"
 # Okabe and Ito's palette, with a darker yellow for lines on white.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#1f2933", "#998f1f")
@@ -67,15 +67,8 @@ _STYLE: Any = {
 }
 
 
-def styled(draw: Callable[P, Figure]) -> Callable[P, Figure]:
-    """Decorate a function that makes a figure, to give it the report's look."""
-
-    @wraps(draw)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> Figure:
-        with mpl.rc_context(_STYLE):
-            return draw(*args, **kwargs)
-
-    return wrapper
+# Decorates a function that makes a figure, to give it the report's look.
+styled = mpl.rc_context(_STYLE)
 
 
 def panels(
@@ -98,7 +91,13 @@ def legend_below(figure: Figure, axes: Axes) -> None:
     handles, labels = axes.get_legend_handles_labels()
     if handles:
         columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 8)))
-        figure.legend(handles, labels, loc="outside lower center", ncols=columns)
+        figure.legend(handles, labels, loc=BELOW, ncols=columns)
+
+
+def swatches(figure: Figure, colours: Mapping[str, str], columns: int, loc: Any = BELOW) -> None:
+    """A legend of named colours."""
+    patches = [Patch(color=colour, label=short(name, 24)) for name, colour in colours.items()]
+    figure.legend(handles=patches, loc=loc, ncols=min(len(patches), columns))
 
 
 def label_rows(axes: Axes, names: list[str]) -> None:

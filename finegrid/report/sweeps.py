@@ -64,13 +64,11 @@ def sweep_section(scores: pd.DataFrame, labels: Sequence[str]) -> Section:
         f"Of {len(scores)} swept combinations, the lowest RMSE is {number(best['rmse'])}: "
         f"{best['model']} with {joined([*settings, metres(best['resolution']) + ' cells'])}."
     ]
+    caption = f"RMSE of unit counts. A panel shows up to {len(COLOURS)} lines, the best ones."
     section.blocks[:0] = [
         f"Each combination is scored on all covariates and the same units ({protocol}). The best "
         "of many scores flatters its combination a little, since these same units chose it.",
-        Chart(
-            sweep_figure(scores, labels),
-            f"RMSE of unit counts. A panel shows up to {len(COLOURS)} lines, the best ones.",
-        ),
+        Chart(sweep_figure(scores, labels), caption),
     ]
     return section
 

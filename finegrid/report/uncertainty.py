@@ -9,8 +9,7 @@ from matplotlib.figure import Figure
 from finegrid.core.arrays import Floats
 from finegrid.core.maps import CountMap
 from finegrid.evaluation.ranking import best_rows
-from finegrid.report.cartography import pictures_figure
-from finegrid.report.maps import FIGURE_PIXELS
+from finegrid.report.cartography import FIGURE_PIXELS, pictures_figure
 from finegrid.report.overview import Overview
 from finegrid.report.page import Chart, Section
 from finegrid.report.style import MUTED, legend_below, panels, series_styles, styled
@@ -66,24 +65,15 @@ def calibration_section(scores: pd.DataFrame, predictions: pd.DataFrame) -> Sect
     shown = predictions.merge(best[["model", "covariates"]]).dropna(subset="crps")
     sharpest = best.loc[best["crps"].idxmin()]
     own = best[best["model"].isin(shown.loc[shown["intervals"] == "posterior", "model"])]
-    return Section(
-        "Do the intervals hold?",
-        [_calibration_chart(shown)],
-        [
-            f"{sharpest['model']} has the best predictive distributions (CRPS "
-            f"{number(sharpest['crps'])})."
-            + "".join(
-                f" The posterior 90% intervals of {model} cover {percent(coverage)} of "
-                "held-out counts."
-                for model, coverage in zip(own["model"], own["coverage"], strict=True)
-            )
-        ],
-        [
-            "Unless a model has a posterior predictive, a unit's distribution is its prediction "
-            "times the relative errors of units in other folds. CRPS is in counts, and lower is "
-            "better."
-        ],
+    crps = number(sharpest["crps"])
+    finding = f"{sharpest['model']} has the best predictive distributions (CRPS {crps})."
+    for model, share in zip(own["model"], map(percent, own["coverage"]), strict=True):
+        finding += f" The posterior 90% intervals of {model} cover {share} of held-out counts."
+    method = (
+        "Unless a model has a posterior predictive, a unit's distribution is its prediction times "
+        "the relative errors of units in other folds. CRPS is in counts, and lower is better."
     )
+    return Section("Do the intervals hold?", [_calibration_chart(shown)], [finding], [method])
 
 
 def _calibration_chart(checked: pd.DataFrame) -> Chart:
@@ -128,21 +118,19 @@ def uncertainty_section(
     pictures |= {title: view.raster(rasters[name][step]) for name, title in titles.items()}
     when = f" at {step_labels(counts.times)[step]}" if len(counts.times) > 1 else ""
     caption = f"The map{when} and the spread of its {len(draws):,} draws, on one colour scale."
-    section = Section(
-        "How sure the map is",
-        [
-            "Intervals of cells do not add up: neighbours' errors partly cancel. For any larger "
-            "area, the command finegrid aggregate sums the draws.",
-            Chart(pictures_figure(view, pictures, "Count per cell", columns=2), caption),
-        ],
-        methods=[
-            f"{model} misses held-out units by a factor of about {number(np.exp(errors.spread))} "
-            "(one SD of the log error). That sets how far the draws scatter inside each unit: in "
-            "clumps, in smooth swells, and now and then where the map has nobody. "
-            + ("They also follow the model's posterior. " if draws.surfaces is not None else "")
-            + f"{_KEPT[draws.kept]} No finer counts were used."
-        ],
+    text = (
+        "Intervals of cells do not add up: neighbours' errors partly cancel. For any larger area, "
+        "the command finegrid aggregate sums the draws."
     )
+    chart = Chart(pictures_figure(view, pictures, "Count per cell", columns=2), caption)
+    posterior = "" if draws.surfaces is None else "They also follow the model's posterior. "
+    method = (
+        f"{model} misses held-out units by a factor of about {number(np.exp(errors.spread))} "
+        "(one SD of the log error). That sets how far the draws scatter inside each unit: in "
+        "clumps, in smooth swells, and now and then where the map has nobody. "
+        f"{posterior}{_KEPT[draws.kept]} No finer counts were used."
+    )
+    section = Section("How sure the map is", [text, chart], methods=[method])
     if (lived := np.flatnonzero(mean > 0)).size:
         # The cell of the median person, and the cells around it in rank to steady the figures.
         lived = lived[np.argsort(mean.ravel()[lived])]

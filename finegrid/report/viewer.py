@@ -64,9 +64,8 @@ def colour_limit(values: Floats) -> float:
     # Sixteen round steps make the ticks of a square-root scale round too.
     step = float(np.quantile(positive[:: len(positive) // 10**6 + 1], 0.9993)) / 16
     decade = 10 ** np.floor(np.log10(step))
-    return float(
-        16 * decade * min(m for m in (1, 1.5, 2, 3, 5, 7, 10) if m * decade >= 0.99 * step)
-    )
+    digits = min(each for each in (1, 1.5, 2, 3, 5, 7, 10) if each * decade >= 0.99 * step)
+    return float(16 * decade * digits)
 
 
 def _layer(name: str, pictures: list[Floats], colours: Colormap) -> dict[str, Any]:
@@ -97,13 +96,8 @@ def _units(view: Overview) -> list[dict[str, Any]]:
             shapes = shapely.simplify(shapes, tolerance)
     if shapely.get_num_coordinates(shapes).sum() > MOST_VERTICES:
         return []
-    return [
-        {
-            "id": name,
-            "rings": [
-                shapely.get_coordinates(ring).round(2).ravel().tolist()
-                for ring in shapely.get_rings(shapely.get_parts(shape))
-            ],
-        }
-        for name, shape in zip(view.map.units.ids, shapes, strict=True)
-    ]
+    units = []
+    for name, shape in zip(view.map.units.ids, shapes, strict=True):
+        rings = map(shapely.get_coordinates, shapely.get_rings(shapely.get_parts(shape)))
+        units.append({"id": name, "rings": [ring.round(2).ravel().tolist() for ring in rings]})
+    return units
