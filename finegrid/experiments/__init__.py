@@ -1,1 +1,1 @@
-"""The study file, the runner, the papers' recipes and the simulated city."""
+"""The papers' recipes, sweeps of any variants, and the simulated city."""

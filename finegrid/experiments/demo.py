@@ -11,6 +11,9 @@ from finegrid.core.allocation import allocate
 from finegrid.covariates import imagery
 from finegrid.evaluation.comparison import cross_validate
 from finegrid.experiments import city
+from finegrid.io.writers import write_geotiff
+from finegrid.models.area import Area
+from finegrid.models.proportional import Proportional
 from finegrid.report.posterior import forms_section
 from finegrid.runs.base import Run
 from finegrid.runs.compare_run import CompareRun
@@ -18,11 +21,13 @@ from finegrid.runs.comparing import compare
 from finegrid.runs.folders import staged_folder
 from finegrid.runs.mapping import make_map
 from finegrid.runs.scoring import score
+from finegrid.runs.sweeping import at_resolution
 from finegrid.runtime.errors import require_choice
 from finegrid.runtime.hashing import package_versions
 from finegrid.runtime.messages import all_notes, noting
-from finegrid.study.document import load_study
+from finegrid.study.document import Study, load_study
 
+log = logging.getLogger(__name__)
 PAPERS_BAYES = {"support": "unit", "unit_term": False, "time_terms": 0}
 
 
@@ -69,11 +74,8 @@ def _bayes_forms(compared: CompareRun, truth: Path) -> pd.DataFrame:
     scores = pd.concat([compared.scores, paper.scores])
     scores = scores[scores["covariates"] == full.name].set_index("model").loc[["bayes", "paper"]]
     region = region.select(full.layers(region)[0])
-    hourly: dict[str, Any] = {
-        "table": truth / "blocks_hourly.parquet",
-        "id": "block_id",
-        "time": "time",
-    }
+    by_hour = truth / "blocks_hourly.parquet"
+    hourly: dict[str, Any] = {"table": by_hour, "id": "block_id", "time": "time"}
     fits = *compared.refits.fit("bayes", [region.layers]), model.fit(region)
     maps = (allocate(region, fitted.predict) for fitted in fits)
     scored = (score(each, truth / "blocks.parquet", "population", **hourly) for each in maps)
@@ -83,12 +85,26 @@ def _bayes_forms(compared: CompareRun, truth: Path) -> pd.DataFrame:
 def _csfc(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     """Measure each step of CSFC on the residents, beside two simulated outside rasters."""
     from finegrid.experiments.csfc.run import csfc_recipe
-    from finegrid.experiments.csfc.simulated import write_outside_rasters
 
     study = load_study(city.simulate(folder, "small").with_name("study_residents.toml"))
-    run = csfc_recipe(study, outside=write_outside_rasters(study, folder / "outside"))
+    run = csfc_recipe(study, outside=_outside_rasters(study, folder / "outside"))
     _keep(run, folder, record)
     return run.scores
+
+
+def _outside_rasters(study: Study, folder: Path) -> dict[str, Path]:
+    """The districts' totals spread evenly over 1 km cells, and over built-up land at 100 m."""
+    cover = {"landcover": study.covariates["landcover"]}
+    districts = study.model_copy(update={"covariates": cover})
+    districts = districts.replace(units={"allocate_from": "parent"})
+    products = {"even": (Area(), 1000), "built-up": (Proportional(layer="landcover.built"), 100)}
+    paths = {}
+    folder.mkdir(exist_ok=True)
+    for name, (model, resolution) in products.items():
+        counts = make_map(at_resolution(districts, resolution), model, draws=0).map
+        paths[f"Simulated {name} raster"] = path = folder / f"{name}.tif"
+        write_geotiff(path, counts.grid, ["residents"], counts.raster)
+    return paths
 
 
 def _land_use(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
@@ -111,9 +127,7 @@ def _electricity(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     run = electricity_recipe(study, outside=folder / "inputs" / "product.tif")
     if not images:
         with noting(run.manifest):
-            logging.getLogger(__name__).warning(
-                "This demo ran without image features. To add them: %s", imagery.INSTALL
-            )
+            log.warning("This demo ran without image features. To add them: %s", imagery.INSTALL)
     _keep(run, folder, record)
     return run.compared.scores.drop_duplicates(["model", "rmse"], keep="last")
 

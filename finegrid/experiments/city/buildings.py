@@ -111,15 +111,11 @@ def move_in(
     households = rng.binomial(dwellings.astype(np.int64), 1 - vacancy)
 
     families = 0.3 * unobserved() + 0.5 * (0.6 - intensity)
-    population = households + rng.poisson(
-        households * (habits.household_size - 1) * np.exp(families)
-    )
+    others = rng.poisson(households * (habits.household_size - 1) * np.exp(families))
+    population = households + others
     elderly = 0.35 * unobserved() + 0.7 * (0.6 - intensity)
     odds = np.column_stack([families - 1.4, np.zeros(len(home)), elderly - 1.3])
     ages = rng.multinomial(population, softmax(odds, axis=1))
-    return buildings.assign(
-        shop_floors=shop_floors,
-        households=households,
-        population=population,
-        **dict(zip(AGE_GROUPS, ages.T, strict=True)),
-    )
+    people = {"households": households, "population": population}
+    people |= zip(AGE_GROUPS, ages.T, strict=True)
+    return buildings.assign(shop_floors=shop_floors, **people)

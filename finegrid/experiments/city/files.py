@@ -47,8 +47,8 @@ def simulate(
         if hours is not None:
             raise InputError("Size 'national' has one date, not hours. Leave hours out.")
         with staged_files(Path(out), "simulate", overwrite=overwrite) as stage:
-            study = write_country(stage, seed, plan, scale)
-        return Path(out) / study.name
+            write_country(stage, seed, plan, scale)
+        return Path(out) / "study.toml"
     if scale != 1:
         raise InputError(f"scale applies to size 'national' only, not {size!r}. Leave it out.")
     return write_city(build_city(size, seed, plan, hours=hours), out, overwrite=overwrite)
@@ -86,7 +86,8 @@ def _write_covariates(city: City, folder: Path) -> None:
 def _altitude_in_degrees(city: City) -> tuple[np.ndarray, Grid]:
     # A margin keeps the slope defined up to the frame's edge.
     margin, frame = 5, city.frame
-    altitude = np.pad(records.recorded_altitude(city), margin, mode="edge").astype(np.float32)
+    recorded = city.land.altitude + city.random("altitude").normal(0, 0.8, frame.shape)
+    altitude = np.pad(recorded, margin, mode="edge").astype(np.float32)
     warped, transform = reproject(
         altitude,
         src_transform=frame.grid.padded(margin).transform,

@@ -12,7 +12,7 @@ from finegrid.core.grid import Grid
 from finegrid.experiments.city.country import Country, found_country, make_tile
 from finegrid.experiments.city.frame import CELL
 from finegrid.experiments.city.plans import PLANS
-from finegrid.experiments.city.studies import CENSUS, write_study
+from finegrid.experiments.city.studies import CENSUS, covariate, write_study
 from finegrid.io.writers import geotiff_by_window, write_geopackage
 from finegrid.runtime.errors import InputError, require_choice
 
@@ -33,7 +33,7 @@ TILE = 1024
 _SCALES = (1e-4, 4)
 
 
-def write_country(out: Path, seed: int, plan: str, scale: float) -> Path:
+def write_country(out: Path, seed: int, plan: str, scale: float) -> None:
     require_choice("plan", plan, PLANS)
     if not _SCALES[0] <= scale <= _SCALES[1]:
         raise InputError(
@@ -46,11 +46,10 @@ def write_country(out: Path, seed: int, plan: str, scale: float) -> Path:
     population = _write_tiles(country, out)
     write_geopackage(out / "units.gpkg", country.units.assign(population=population))
     covariates = {
-        name: {"kind": "raster", "set": group, "path": f"covariates/{name}.tif", "nature": nature}
+        name: covariate("raster", f"covariates/{name}.tif", set=group, nature=nature)
         for name, (group, nature) in LAYERS.items()
     }
     write_study(out / "study.toml", "Simulated country, residents", CENSUS, covariates)
-    return out / "study.toml"
 
 
 def _write_tiles(country: Country, out: Path) -> np.ndarray:

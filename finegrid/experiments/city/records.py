@@ -9,7 +9,6 @@ from affine import Affine
 from rasterio.features import rasterize
 from scipy.ndimage import gaussian_filter
 
-from finegrid.core.arrays import Floats
 from finegrid.core.grid import Grid
 from finegrid.experiments.city.build import City
 from finegrid.experiments.city.buildings import AGE_GROUPS
@@ -93,15 +92,10 @@ def recorded_cover(city: City) -> tuple[np.ndarray, Grid]:
     confusion = city.frame.noise(rng, 250)
     wrong = confusion > np.quantile(confusion, 1 - city.plan.flaws.wrong_cover)
     classes = [COVER_CODES[name] for name in ("built", "bare", "grassland", "cropland", "woodland")]
-    mistaken = np.array(classes, np.uint8)[
-        np.digitize(city.frame.noise(rng, 400), [-1.6, -1, 0, 1])
-    ]
+    guess = np.digitize(city.frame.noise(rng, 400), [-1.6, -1, 0, 1])
+    mistaken = np.array(classes, np.uint8)[guess]
     replace = _refine(wrong, pixel) & (cover != COVER_CODES["water"])
     return np.where(replace, _refine(mistaken, pixel), cover), grid
-
-
-def recorded_altitude(city: City) -> Floats:
-    return city.land.altitude + city.random("altitude").normal(0, 0.8, city.frame.shape)
 
 
 def phone_activity(city: City, hours: Iterable[int]) -> Iterator[np.ndarray]:

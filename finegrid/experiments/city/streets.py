@@ -36,9 +36,8 @@ class StreetGrid:
         shares = []
         for position, free in ((nodes[:, None], slack[:, None]), (nodes, slack)):
             drift = 0.65 * np.tanh(Noise(rng, spans, 4.5)(nodes, nodes))
-            shares.append(
-                (position + free * (drift + rng.uniform(-0.11, 0.11, drift.shape))) / spans
-            )
+            drift += rng.uniform(-0.11, 0.11, drift.shape)
+            shares.append((position + free * drift) / spans)
         return cls(*frame.point(*shares))
 
     @property
@@ -78,10 +77,8 @@ def lay_streets(
     while len(boxes):
         density = intensity(boxes)
         sides = boxes[:, 2:] - boxes[:, :2]
-        longest = np.where(density > 0, 270 - 100 * density, 850) * rng.uniform(
-            0.75, 1.3, len(boxes)
-        )
-        split = sides.max(axis=1) * STEP > longest
+        longest = np.where(density > 0, 270 - 100 * density, 850)
+        split = sides.max(axis=1) * STEP > longest * rng.uniform(0.75, 1.3, len(boxes))
         blocks.append(boxes[~split])
         boxes, cuts = _halve(rng, boxes[split])
         long = (cuts[:, 2:] - cuts[:, :2]).max(axis=1) >= 0.6 * SPAN
@@ -116,8 +113,5 @@ def _main_roads(spans: int) -> Ints:
 def _main_classes(segments: Ints, intensity: Floats, spans: int) -> np.ndarray:
     line = np.where(segments[:, 0] == segments[:, 2], segments[:, 0], segments[:, 1]) // SPAN
     offset = line - spans // 2
-    return np.select(
-        [offset % 20 == 2, offset % 3 == 0, intensity > 0],
-        ["motorway", "primary", "secondary"],
-        "tertiary",
-    )
+    kinds = [offset % 20 == 2, offset % 3 == 0, intensity > 0]
+    return np.select(kinds, ["motorway", "primary", "secondary"], "tertiary")

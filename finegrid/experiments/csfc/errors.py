@@ -22,19 +22,11 @@ def unit_errors(region: Region, mapped: Mapping[str, Floats]) -> pd.DataFrame:
     observed = np.nanmean(region.counts, axis=1)
     density = observed / region.area
     limits = natural_breaks(density, 3)
-    names = CLASSES[len(limits)]
-    units = pd.DataFrame(
-        {
-            "unit": region.units.ids,
-            "density_class": pd.Categorical.from_codes(limits.searchsorted(density), names),
-            "area_km2": region.area,
-            "observed": observed,
-        }
-    )
-    table = pd.concat(
-        [units.assign(map=name, predicted=counts) for name, counts in mapped.items()],
-        ignore_index=True,
-    )
+    classes = pd.Categorical.from_codes(limits.searchsorted(density), CLASSES[len(limits)])
+    units = pd.DataFrame({"unit": region.units.ids, "density_class": classes})
+    units = units.assign(area_km2=region.area, observed=observed)
+    maps = [units.assign(map=name, predicted=counts) for name, counts in mapped.items()]
+    table = pd.concat(maps, ignore_index=True)
     table["error"] = table["predicted"] - table["observed"]
     table["relative_error"] = table["error"] / table["observed"].where(table["observed"] > 0)
     return table[["map", *table.columns.drop("map")]]
@@ -45,12 +37,9 @@ def scores_by_class(errors: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for name, own in errors.groupby("map", sort=False):
         for label, part in [("all", own), *own.groupby("density_class", observed=True)]:
-            relative = part["relative_error"].dropna()
-            rows.append(
-                {"map": name, "density_class": label, "units": len(part)}
-                | scores(part["observed"].to_numpy(), part["predicted"].to_numpy())
-                | {"within_20_percent": (relative.abs() <= 0.2).mean()}
-            )
+            found = scores(part["observed"].to_numpy(), part["predicted"].to_numpy())
+            found["within_20_percent"] = (part["relative_error"].dropna().abs() <= 0.2).mean()
+            rows.append({"map": name, "density_class": label, "units": len(part)} | found)
     return pd.DataFrame(rows)
 
 

@@ -26,6 +26,7 @@ from finegrid.study.document import Study
 GRADES, TFC, IVM, COMPLETE, YE, AREA = "CSFC", "TFC", "IVM", "All steps", "Ye et al.", "area"
 # What the experiments vary. The other parameters are as the study has them under [models.csfc].
 BARE = {"features": "grades", "ancillary": "corrections", "corrections": []}
+STEPS = {"buildings": "Constraint by buildings", "activity": "Transposition by activity"}
 MEASURES = {Pois: ("count", "density", "distance"), Roads: ("distance",)}
 
 
@@ -67,10 +68,7 @@ class RecipePlan:
         """The parts that this study has no data for, and why."""
         region = self.study.region()
         absent = self.method.obstacles(region)
-        reasons = {
-            "Constraint by buildings": absent.get("buildings"),
-            "Transposition by activity": absent.get("activity"),
-        }
+        reasons = {STEPS[name]: absent.get(name) for name in ("buildings", "activity")}
         if not self.ancillary:
             reasons[IVM] = "there are neither buildings nor activity to enter as covariates"
         if not with_role(region, "distance"):
@@ -105,10 +103,9 @@ class RecipePlan:
     def changes(self, resolution: float) -> dict[tuple[str, str], str]:
         """Pairs of a variant and the one that it should improve on, with what sets them apart."""
         stages = list(steps := self.steps(resolution))
-        names = {"buildings": "Constraint by buildings", "activity": "Transposition by activity"}
         pairs = {(GRADES, TFC): "Grades, against densities (TFC)"}
         for before, after in pairwise(stages):
-            pairs[after, before] = names.get(steps[after][-1], "Gaussian filter")
+            pairs[after, before] = STEPS.get(steps[after][-1], "Gaussian filter")
         pairs[stages[len(self.ancillary)], IVM] = "Corrections, against covariates (IVM)"
         pairs[COMPLETE, YE] = "All steps, against Ye et al."
         pairs[COMPLETE, AREA] = "All steps, against area weighting"
@@ -133,14 +130,12 @@ class RecipePlan:
         if self.ancillary:
             yield "corrections", IVM, self.model(ancillary="covariates"), {}
 
-        unfiltered = list(steps)[len(self.ancillary)]
+        unfiltered, filtered = list(steps)[len(self.ancillary)], [*self.ancillary, "filter"]
         for region, units in self.regions.items():
             labels = {"region": region, "filter_width": 0}
             yield "filter", unfiltered, self.model(corrections=self.ancillary), labels
             for width in (cells * resolution for cells in self.templates):
-                model = self.model(
-                    corrections=[*self.ancillary, "filter"], filter_width=width, filter_units=units
-                )
+                model = self.model(corrections=filtered, filter_width=width, filter_units=units)
                 yield "filter", f"{unfiltered} + filter", model, labels | {"filter_width": width}
 
         yield "accuracy", COMPLETE, self.model(corrections=[*steps.values()][-1]), {}

@@ -12,8 +12,7 @@ from pydantic import Field
 from finegrid.core.arrays import Floats
 from finegrid.core.region import Region
 from finegrid.evaluation.differences import paired_differences, unit_clusters
-from finegrid.experiments.csfc import errors, figures
-from finegrid.experiments.csfc.error_figures import accuracy_section, errors_section, scatter_chart
+from finegrid.experiments.csfc import errors, sections
 from finegrid.experiments.csfc.plan import COMPLETE, GRADES, TFC, RecipePlan, with_paper_measures
 from finegrid.experiments.sweeps import score_variants
 from finegrid.io.documents import validate
@@ -37,6 +36,7 @@ from finegrid.study.settings import SweepSettings
 
 log = logging.getLogger(__name__)
 RESOLUTIONS, LEVELS, TEMPLATES = (100, 200, 500), tuple(range(2, 9)), (3, 5, 7, 9, 11)
+Rasters = Sequence[str | Path] | Mapping[str, "RasterSource"]
 GAINS = ["step", "resolution", "protocol", "rmse_without", "rmse_with", "change", "low", "high"]
 
 
@@ -77,30 +77,30 @@ class CsfcRun(Run):
 
     def report(self) -> Page:
         scores, by_class = self.sweep.scores, errors.scores_by_class(self.errors)
-        stages = {name: figures.experiment_section(scores, name) for name in figures.EXPERIMENTS}
+        stages = {each: sections.experiment_section(scores, each) for each in sections.EXPERIMENTS}
         protocol = PROTOCOLS[self.scores["protocol"].iloc[0]]
         for experiment, by_unit in self.stage_errors.items():
-            stages[experiment].blocks.insert(-1, scatter_chart(by_unit, f"{protocol}. "))
+            stages[experiment].blocks.insert(-1, sections.scatter_chart(by_unit, f"{protocol}. "))
         units = self.mapped.map.units
         shapes = units.take(units.observed).geometry
-        sections = [
-            figures.gains_section(self.gains, scores, self.skipped, self.method),
+        parts = [
+            sections.gains_section(self.gains, scores, self.skipped, self.method),
             stages["levels"],
             stages["features"],
-            figures.importance_section(self.importance),
+            sections.importance_section(self.importance),
             stages["corrections"],
-            figures.filter_section(scores),
-            accuracy_section(scores, by_class, list(self.outside)),
-            errors_section(self.errors, by_class, errors.error_ranges(self.errors), shapes),
+            sections.filter_section(scores),
+            sections.accuracy_section(scores, by_class, bool(self.outside)),
+            sections.errors_section(self.errors, by_class, shapes),
             map_section(self.mapped.map, "csfc"),
         ]
-        return Page(self.manifest["name"], sections, self.manifest, self.mapped.facts)
+        return Page(self.manifest["name"], parts, self.manifest, self.mapped.facts)
 
 
 def csfc_recipe(
     study: str | Path | Study,
     *,
-    outside: "Sequence[str | Path] | Mapping[str, RasterSource]" = (),
+    outside: Rasters = (),
     nodata: float | None = None,
     resolutions: Sequence[float] = RESOLUTIONS,
     levels: Sequence[int] = LEVELS,
@@ -198,16 +198,10 @@ def _scored_apart(study: Study) -> Study:
     return study.replace(compare={"protocol": protocol, "split": settings.splits[0]})
 
 
-def _outside_counts(
-    outside: "Sequence[str | Path] | Mapping[str, RasterSource]",
-    region: Region,
-    nodata: float | None,
-) -> dict[str, Floats]:
+def _outside_counts(outside: Rasters, region: Region, nodata: float | None) -> dict[str, Floats]:
     if not isinstance(outside, Mapping):
         paths = [Path(each) for each in ([outside] if isinstance(outside, str | Path) else outside)]
         distinct = len({path.name for path in paths}) == len(paths)
         outside = {path.name if distinct else str(path): path for path in paths}
-    return {
-        name: raster_sums(source, region.units.geometry, nodata=nodata)
-        for name, source in outside.items()
-    }
+    shapes = region.units.geometry
+    return {name: raster_sums(source, shapes, nodata=nodata) for name, source in outside.items()}

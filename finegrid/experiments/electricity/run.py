@@ -7,16 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from finegrid.experiments.electricity.outside import Outside
-from finegrid.experiments.electricity.sections import (
-    DERIVED,
-    accuracy_section,
-    correlations_section,
-    image_effect_section,
-    outside_figure,
-    outside_section,
-)
-from finegrid.experiments.electricity.statistics import correlation_tests, errors_by_year
+from finegrid.experiments.electricity import sections
+from finegrid.experiments.electricity.statistics import Outside, correlation_tests, errors_by_year
 from finegrid.io.rasters import RasterSource
 from finegrid.report.page import Page, Section
 from finegrid.runs.base import Run
@@ -68,18 +60,16 @@ class ElectricityRun(Run):
         self.mapped.write(folder)
 
     def report(self) -> Page:
-        sections = [Section("Response", findings=[DERIVED])] if self.derived else []
-        sections.append(accuracy_section(self.errors, self.held_out))
-        if other := self.outside:
-            table = other.beside(self.errors)
-            figure = outside_figure(self.mapped.map, other.name, other.step, other.cells)
-            sections.append(outside_section(other.name, table, figure))
-        sections += [image_effect_section(self.image_effect), *self.mapped.sections()]
-        sections += [correlations_section(self.correlations), *self.compared.sections()]
-        return Page(self.manifest["name"], sections, self.manifest, self.compared.facts)
+        parts = [Section("Response", findings=[sections.DERIVED])] if self.derived else []
+        parts += self._preview().sections
+        if self.outside:
+            parts.append(sections.outside_section(self.outside, self.mapped.map, self.errors))
+        parts += [sections.image_effect_section(self.image_effect), *self.mapped.sections()]
+        parts += [sections.correlations_section(self.correlations), *self.compared.sections()]
+        return Page(self.manifest["name"], parts, self.manifest, self.compared.facts)
 
     def _preview(self) -> Page:
-        return Page(self.manifest["name"], [accuracy_section(self.errors, self.held_out)])
+        return Page(self.manifest["name"], [sections.accuracy_section(self.errors, self.held_out)])
 
 
 def electricity_recipe(

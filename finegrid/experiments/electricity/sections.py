@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from finegrid.core.arrays import Floats, ratio
+from finegrid.core.arrays import ratio
 from finegrid.core.maps import CountMap
+from finegrid.experiments.electricity.statistics import Outside
 from finegrid.report.cartography import FIGURE_PIXELS, pictures_figure
 from finegrid.report.overview import Overview
-from finegrid.report.page import Chart, Section, Table
+from finegrid.report.page import Chart, Content, Section, Table
 from finegrid.report.style import COLOURS, MUTED, label_rows, panels, styled, tick
 from finegrid.report.words import counted, joined, number
 
@@ -52,15 +53,6 @@ def correlation_tests_figure(tests: pd.DataFrame) -> Figure:
     return figure
 
 
-def outside_figure(counts: CountMap, name: str, step: int, cells: Floats) -> Figure:
-    """The map beside another raster of its grid, both cut to the units."""
-    view, overlap = Overview.of(counts, FIGURE_PIXELS), counts.overlap
-    area = counts.rasterise(overlap.area)
-    theirs = ratio(np.nan_to_num(cells), np.maximum(area, counts.grid.cell_areas()))
-    pieces = {"This map": counts.counts[:, step], name: theirs.ravel()[overlap.cell] * overlap.area}
-    return pictures_figure(view, {k: view.pieces(v) for k, v in pieces.items()}, "Count per cell")
-
-
 def accuracy_section(errors: pd.DataFrame, held_out: pd.DataFrame) -> Section:
     overall = errors.iloc[-1]
     finding = (
@@ -70,41 +62,37 @@ def accuracy_section(errors: pd.DataFrame, held_out: pd.DataFrame) -> Section:
     if len(errors) > 1:
         low, high = errors["r2"].iloc[:-1].agg(["min", "max"])
         finding += f" By year, R² runs from {number(low)} to {number(high)}."
-    return Section(
-        "Errors by year",
-        [
-            Chart(accuracy_figure(errors, held_out), "All years of a unit are held out together."),
-            Table(
-                "errors_by_year",
-                errors,
-                "RSD is the standard deviation as a percentage of the mean. It is not an error: "
-                "good predictions have about the RSD of the counts.",
-            ),
-        ],
-        [finding],
-        [
-            "The forest's settings are chosen by grid search on the out-of-bag error of the "
-            "training units. It is scored before its cells are scaled to each unit's total."
-        ],
+    chart = Chart(accuracy_figure(errors, held_out), "All years of a unit are held out together.")
+    caption = (
+        "RSD is the standard deviation as a percentage of the mean. It is not an error: good "
+        "predictions have about the RSD of the counts."
     )
+    method = (
+        "The forest's settings are chosen by grid search on the out-of-bag error of the training "
+        "units. It is scored before its cells are scaled to each unit's total."
+    )
+    table = Table("errors_by_year", errors, caption)
+    return Section("Errors by year", [chart, table], [finding], [method])
 
 
-def outside_section(name: str, table: pd.DataFrame, figure: Figure) -> Section:
-    """The last two rows of the table are the forest's and the raster's, at the figure's step."""
+def outside_section(other: Outside, counts: CountMap, errors: pd.DataFrame) -> Section:
+    """The map beside another raster at their latest step in common, both cut to the units."""
+    view, overlap, name = Overview.of(counts, FIGURE_PIXELS), counts.overlap, other.name
+    area = np.maximum(counts.rasterise(overlap.area), counts.grid.cell_areas())
+    pieces = ratio(np.nan_to_num(other.cells), area).ravel()[overlap.cell] * overlap.area
+    pictures = {"This map": view.pieces(counts.counts[:, other.step]), name: view.pieces(pieces)}
+    table = other.beside(errors)
     ours, theirs = table.iloc[-2], table.iloc[-1]
     when = "" if theirs["time"] == "static" else f" in {theirs['time']}"
-    return Section(
-        "Against another map",
-        [
-            Chart(figure, f"Both maps{when}, on this study's grid and on one scale."),
-            Table("outside", table, "Errors on the units."),
-        ],
-        [
-            f"On the units{when}, {name} has an R² of {number(theirs['r2'])}, and the held-out "
-            f"forest {number(ours['r2'])}."
-        ],
-        [f"{name} is summed over each unit by area, and is not rescaled."],
+    caption = f"Both maps{when}, on this study's grid and on one scale."
+    chart = Chart(pictures_figure(view, pictures, "Count per cell"), caption)
+    blocks: list[Content] = [chart, Table("outside", table, "Errors on the units.")]
+    finding = (
+        f"On the units{when}, {name} has an R² of {number(theirs['r2'])}, and the held-out "
+        f"forest {number(ours['r2'])}."
     )
+    method = f"{name} is summed over each unit by area, and is not rescaled."
+    return Section("Against another map", blocks, [finding], [method])
 
 
 def image_effect_section(effect: pd.DataFrame) -> Section:
@@ -125,15 +113,10 @@ def correlations_section(tests: pd.DataFrame) -> Section:
     finding += f"at the {SIGNIFICANCE:.0%} level"
     finding += f", led by {joined(significant['layer'][:3])}." if len(significant) else "."
     caption = f"Each layer against the count per km². Blue bars have p ≤ {SIGNIFICANCE}."
-    return Section(
-        "Correlations",
-        [
-            finding,
-            Chart(correlation_tests_figure(tests), caption),
-            Table("correlation_tests", tests, "Correlations and p-values.", folded=True),
-        ],
-        methods=[
-            "For correlations each unit counts once, with its means over the years. The p-values "
-            "take units as independent, so they are too small where neighbours are alike."
-        ],
+    chart = Chart(correlation_tests_figure(tests), caption)
+    table = Table("correlation_tests", tests, "Correlations and p-values.", folded=True)
+    method = (
+        "For correlations each unit counts once, with its means over the years. The p-values take "
+        "units as independent, so they are too small where neighbours are alike."
     )
+    return Section("Correlations", [finding, chart, table], methods=[method])

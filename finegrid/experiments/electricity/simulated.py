@@ -14,7 +14,7 @@ from finegrid.core.arrays import Bools, Floats, sum_by
 from finegrid.core.grid import Grid
 from finegrid.covariates.shapes import Points
 from finegrid.experiments.city import City
-from finegrid.experiments.city.studies import Tables, write_study
+from finegrid.experiments.city.studies import UNITS, Tables, covariate, write_study
 from finegrid.experiments.landuse.simulated import ground, photograph
 from finegrid.io.writers import write_geopackage, write_geotiff
 
@@ -27,35 +27,21 @@ NEW_IN_BOOM, NEW_ELSEWHERE, LEAVING = 0.7, 0.05, 0.55
 # Metres from the centre to the middle of each district, east and west.
 DISTRICT = 1700
 
-_LIGHTS = {
-    "kind": "nightlights",
-    "path": "inputs/radiance.tif",
-    "cloudfree": "inputs/cloudfree.tif",
-    "ceiling": 150,
-}
+_RADIANCE = "inputs/radiance.tif"
+_LIGHTS = covariate("nightlights", _RADIANCE, cloudfree="inputs/cloudfree.tif", ceiling=150)
+_PRICES = covariate("points", "inputs/prices.gpkg", value="price", statistic="max", time="year")
 _COVARIATES: Tables = {
     "lights": _LIGHTS,
-    "prices": {
-        "kind": "points",
-        "path": "inputs/prices.gpkg",
-        "value": "price",
-        "statistic": "max",
-        "time": "year",
-    },
-    "population": {"kind": "raster", "path": "inputs/population.tif", "nature": "amount"},
+    "prices": _PRICES,
+    "population": covariate("raster", "inputs/population.tif", nature="amount"),
 }
-_IMAGERY = {
-    "kind": "imagery",
-    "years": {year: f"inputs/image_{year}.tif" for year in PHOTOGRAPHED},
-    "proxy": _LIGHTS,
-    "size": 64,
-    "epochs": 5,
-}
+_IMAGES = {year: f"inputs/image_{year}.tif" for year in PHOTOGRAPHED}
+_IMAGERY = {"kind": "imagery", "years": _IMAGES, "proxy": _LIGHTS, "size": 64, "epochs": 5}
 _TABLES: Tables = {
-    "units": {"path": "units.gpkg", "id": "unit_id", "parent": "district_id"},
+    "units": UNITS,
     "counts": {"path": "residents.csv", "time": "year", "count": "population"},
     "rates": {str(year): rate for year, rate in RATES.items()},
-    "grid": {"like": "inputs/radiance.tif"},
+    "grid": {"like": _RADIANCE},
     "compare": {"folds": 5},
 }
 
@@ -81,11 +67,11 @@ def write_electricity_study(city: City, out: Path, *, images: bool = True) -> Pa
     labels, frame = [str(year) for year in RATES], city.frame.grid
     write_geotiff(out / "inputs/population.tif", frame, labels, population.__getitem__)
     write_geopackage(out / "inputs/prices.gpkg", _prices(city, standing))
-    for year in PHOTOGRAPHED if images else ():
-        _write_image(city, standing[year - YEARS[0]], out / f"inputs/image_{year}.tif")
+    for year, file in _IMAGES.items() if images else ():
+        _write_image(city, standing[year - YEARS[0]], out / file)
     covariates = _COVARIATES | ({"imagery": _IMAGERY} if images else {})
-    write_study(out / "study.toml", "Simulated city, domestic electricity", _TABLES, covariates)
-    return out / "study.toml"
+    name = "Simulated city, domestic electricity"
+    return write_study(out / "study.toml", name, _TABLES, covariates)
 
 
 def _history(city: City) -> tuple[gpd.GeoSeries, Bools, Floats]:

@@ -1,1 +1,1 @@
-"""`finegrid landuse`: the study file, the run, and its inputs from the simulated city."""
+"""`finegrid landuse`: the run, its report, and its inputs from the simulated city."""

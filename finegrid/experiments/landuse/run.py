@@ -40,10 +40,24 @@ class LandUseRun(Run):
         return self.classification.scores
 
     def report(self) -> "Page":
-        from finegrid.experiments.landuse.sections import land_use_page
+        from finegrid.experiments.landuse import sections
+        from finegrid.report.page import Page
 
-        tables = self.importance, self.groups, self.dependence
-        return land_use_page(self.classification, *tables, self.manifest)
+        result = self.classification
+        parts = [
+            sections.map_section(result),
+            sections.accuracy_section(result),
+            sections.purity_section(result),
+            sections.importance_section(result, self.importance, self.dependence),
+            sections.groups_section(result, self.groups),
+        ]
+        facts = {
+            "Parcels": f"{len(result.y):,}",
+            "Labelled": f"{(result.y >= 0).sum():,}",
+            "Classes": str(len(result.classes)),
+            "Attributes": str(result.attributes.shape[1]),
+        }
+        return Page(self.manifest["name"], parts, self.manifest, facts)
 
     def write(self, folder: Path) -> None:
         write_geopackage(folder / "parcels.gpkg", self.parcels.reset_index())

@@ -82,8 +82,7 @@ def write_land_use_study(city: City, out: Path) -> Path:
     pois = gpd.GeoDataFrame(pois["category"], geometry=shapely.points(pois[["x", "y"]]), crs=crs)
     write_geopackage(folder / "pois.gpkg", pois[pois.intersects(surroundings)])
     _posts(city, surroundings).to_parquet(folder / "posts.parquet")
-    write_study(out / "study.toml", "Simulated city, land use", STUDY, {})
-    return out / "study.toml"
+    return write_study(out / "study.toml", "Simulated city, land use", STUDY, {})
 
 
 def ground(

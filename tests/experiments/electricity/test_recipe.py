@@ -16,9 +16,8 @@ from finegrid.core.overlap import cell_shares
 from finegrid.core.times import Times
 from finegrid.covariates import imagery
 from finegrid.experiments.demo import demo
-from finegrid.experiments.electricity.outside import Outside
 from finegrid.experiments.electricity.simulated import RATES
-from finegrid.experiments.electricity.statistics import correlation_tests, errors_by_year
+from finegrid.experiments.electricity.statistics import Outside, correlation_tests, errors_by_year
 from tests.builders import box, region_of
 from tests.covariates.inputs import GRID, UNITS, tif
 
