@@ -95,24 +95,17 @@ class Classification:
             "test, commonest class": Confusion.of(self.y[test], guess, self.classes),
             "out of bag": Confusion.of(self.y[train], unseen, self.classes),
         } | {f"test, {name} parcels": part for name, part in self.by_purity().items()}
-        return pd.DataFrame(
-            [
-                (name, c.counts.sum(), c.accuracy, c.balanced_accuracy)
-                for name, c in confusions.items()
-            ],
-            columns=["scored", "parcels", "accuracy", "balanced_accuracy"],
-        ).set_index("scored")
+        rows = [(c.counts.sum(), c.accuracy, c.balanced_accuracy) for c in confusions.values()]
+        index = pd.Index(confusions, name="scored")
+        return pd.DataFrame(rows, index, ["parcels", "accuracy", "balanced_accuracy"])
 
     def to_frame(self) -> gpd.GeoDataFrame:
         """Each parcel's label, part in the split, prediction, probabilities and attributes."""
         part = np.full(len(self.y), "unlabelled", object)
         part[self.split.train], part[self.split.test] = "train", "test"
         predicted = np.array(self.classes, object)[self.choose(self.probabilities)]
-        chances = {
-            PROBABILITY + name: p
-            for name, p in zip(self.classes, self.probabilities.T, strict=True)
-        }
-        table = self.labels.assign(split=part, predicted=predicted, **chances)
+        table = self.labels.assign(split=part, predicted=predicted)
+        table[[PROBABILITY + name for name in self.classes]] = self.probabilities
         table[list(self.attributes.columns.get_level_values(-1))] = self.X
         return gpd.GeoDataFrame(table, geometry=self.geometry)
 
@@ -160,9 +153,8 @@ def classify_parcels(
         )
     X = attributes.to_numpy(float)
     tuning = settings.tune(X[train], y[train], xy[train], len(classes), seed)
-    return Classification(
-        parcels, attributes, labels, classes, y, Fold(train, test), settings, tuning, seed
-    )
+    split = Fold(train, test)
+    return Classification(parcels, attributes, labels, classes, y, split, settings, tuning, seed)
 
 
 def learnable_classes(labels: pd.Series) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Self
 
 import geopandas as gpd
 import numpy as np
@@ -23,15 +23,6 @@ log = logging.getLogger(__name__)
 # The metrics single these out, as classes 0 and 1.
 NAMED = ("impervious", "vegetation")
 PIXELS_PER_CLASS, TREES = 2000, 30
-
-
-class Cover(Protocol):
-    """Classes on the grid of a raster: 0 is impervious, 1 vegetation, and -1 unknown."""
-
-    @property
-    def raster(self) -> Raster: ...
-
-    def read(self, window: Grid) -> Ints: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +100,10 @@ class ClassifiedCover:
         top, left = padded.offset(window)
         classes = np.where(known, pooled.argmax(axis=2), -1)
         return classes[top : top + window.shape[0], left : left + window.shape[1]]
+
+
+# Each reads classes on the grid of its raster: 0 is impervious, 1 vegetation, and -1 unknown.
+Cover = MappedCover | ClassifiedCover
 
 
 def shares_of_brightness(pixels: Floats) -> Floats:

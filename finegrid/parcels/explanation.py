@@ -1,6 +1,7 @@
 """What a classification rests on: single attributes, groups of them, and their effects."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -77,18 +78,15 @@ def dependence_curves(result: Classification, importance: pd.DataFrame) -> pd.Da
     leading = usable.groupby("target", sort=False).head(CURVES_PER_CLASS)[["target", "attribute"]]
     forest = result.forest
 
-    def curves(name: str) -> list[tuple[str, float, str, float]]:
+    def curves(name: str) -> list[tuple[object, ...]]:
         column = names.get_loc(name)
         # Quantiles put the points where the parcels are, however skewed the attribute.
         shares = np.linspace(0.02, 0.98, CURVE_POINTS)
         known = result.X[result.split.train, column]
         values = np.unique(np.nanquantile(known, shares, method="nearest"))
         _, means = partial_dependence(forest.probabilities, X, column, values)
-        return [
-            (name, value, land_use, probability)
-            for value, row in zip(values, means, strict=True)
-            for land_use, probability in zip(result.classes, row, strict=True)
-        ]
+        points = product(values, result.classes)
+        return [(name, *point, mean) for point, mean in zip(points, means.ravel(), strict=True)]
 
     rows = [row for some in run_tasks(curves, leading["attribute"].unique()) for row in some]
     table = pd.DataFrame(rows, columns=["attribute", "value", "class", "probability"])

@@ -4,23 +4,17 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PositiveInt,
-    StrictBool,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from finegrid.core.arrays import Floats, Ints, ratio
 from finegrid.core.folds import Fold, compact_groups, spatial_folds, stratified_folds
 from finegrid.core.parallel import run_tasks
 from finegrid.io.keys import Keys
+from finegrid.models.parameters import Count
 from finegrid.models.trees.voting import VotingForest
 
 Choices = Annotated[
-    tuple[PositiveInt, ...],
+    tuple[Count, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
     Field(min_length=1),
     AfterValidator(lambda values: tuple(sorted(set(values)))),

@@ -1,6 +1,7 @@
-"""Hourly counts from one census and hourly activity."""
+"""Counts derived from a census: by hourly activity, or by a yearly rate per head."""
 
 import logging
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,10 +9,11 @@ from finegrid.core.arrays import Floats, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.limits import require_map_within_limit
 from finegrid.core.region import Region
+from finegrid.core.times import Times
 from finegrid.core.units import Units
 from finegrid.covariates.activity import Activity
 from finegrid.covariates.base import Covariate
-from finegrid.runtime.errors import InputError
+from finegrid.runtime.errors import InputError, listing
 from finegrid.study.settings import AdjustSettings
 
 log = logging.getLogger(__name__)
@@ -71,3 +73,25 @@ def adjust_census(census: Floats, activity: Floats, *, keep_total: bool = True) 
         # A small group may live only in units without activity at some step. It then stays put.
         counts[~silent] = np.where(moving > 0, scaled, census[~silent, None])
     return counts
+
+
+def apply_rates(units: Units, rates: Mapping[int, float]) -> Units:
+    """Multiply each year's counts by its rate. One count per unit serves for all of the years."""
+    times = Times.from_labels(rates) if units.times.kind == "static" else units.times
+    if (years := times.years) is None:
+        raise InputError(
+            f"[rates] needs years, but the time steps are {listing(times.names)}. Write rates "
+            "as in 2013 = 515.0, and give counts for those years or one count per unit."
+        )
+    if absent := sorted(set(years.tolist()) - set(rates)):
+        raise InputError(
+            f"[rates] has nothing for {listing(absent)}. Add those years, or leave them out of "
+            "the counts."
+        )
+    log.info(
+        "The response is derived: it is a population times one rate per year. Scores "
+        "show how well that population is placed, not how the rate varies between places."
+    )
+    rate = np.array([rates[year] for year in years])
+    groups = {name: counts * rate for name, counts in units.groups.items()}
+    return units.with_counts(units.counts * rate, times, groups=groups)

@@ -22,9 +22,8 @@ from finegrid.io.vectors import read_features
 from finegrid.runtime.errors import InputError
 from finegrid.runtime.hashing import digest, package_source, package_versions
 from finegrid.runtime.messages import Message, recording
-from finegrid.study.adjustment import adjusted_units
+from finegrid.study.adjustment import adjusted_units, apply_rates
 from finegrid.study.advice import advise
-from finegrid.study.rates import apply_rates
 
 if TYPE_CHECKING:
     from finegrid.study.document import Study

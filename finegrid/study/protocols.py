@@ -1,5 +1,7 @@
 """From a study's protocol to its holdouts."""
 
+from functools import partial
+
 from finegrid.core.region import Region
 from finegrid.evaluation.holdouts import FromParents, Holdout, make_holdouts
 from finegrid.study.document import Study
@@ -12,21 +14,13 @@ def holdouts_by_split(study: Study, region: Region) -> dict[str, list[Holdout]]:
     """The holdouts of a study's protocol. All models get the same ones."""
     settings = study.compare
     if settings.protocol != "held_out":
-        return {
-            settings.protocol: [FromParents(train_on_children=settings.protocol == "in_sample")]
-        }
+        in_sample = settings.protocol == "in_sample"
+        return {settings.protocol: [FromParents(train_on_children=in_sample)]}
     first, *others = settings.splits
     plans = {first: (settings.folds, settings.repeats)}
     plans |= dict.fromkeys(others, (min(settings.folds, CHECK_FOLDS), 1))
+    make = partial(make_holdouts, region, block_size=settings.block_size, buffer=settings.buffer)
     return {
-        split: make_holdouts(
-            region,
-            split,
-            folds,
-            repeats=repeats,
-            block_size=settings.block_size,
-            buffer=settings.buffer,
-            seed=study.seed,
-        )
+        split: make(split, folds, repeats=repeats, seed=study.seed)
         for split, (folds, repeats) in plans.items()
     }

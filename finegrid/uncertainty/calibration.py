@@ -87,9 +87,8 @@ def posterior_surfaces(
     starts = counts.overlap.starts
     cursor = np.array(starts[:-1])
     for units, values in region.map_blocks(sample, label="Sampling the posterior"):
-        for unit, first, length in zip(
-            *np.unique(units, return_index=True, return_counts=True), strict=True
-        ):
+        runs = np.unique(units, return_index=True, return_counts=True)
+        for unit, first, length in zip(*runs, strict=True):
             factors[cursor[unit] : cursor[unit] + length] = values[first : first + length]
             cursor[unit] += length
     # A unit's own level is no part of the pattern inside it.

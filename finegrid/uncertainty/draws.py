@@ -7,22 +7,14 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 
 from finegrid.core.arrays import Bools, Floats, Ints, ratio
 from finegrid.core.gaps import between, common_course
 from finegrid.core.maps import CountMap
 from finegrid.runtime.errors import InputError
+from finegrid.uncertainty import scatter
 from finegrid.uncertainty.residuals import Errors
-from finegrid.uncertainty.scatter import (
-    LOG_LIMIT,
-    SMALLEST_SHAPE,
-    WAVES,
-    Patch,
-    Scatter,
-    UnitScatter,
-    lived_area,
-    log_gamma,
-)
 
 Kept = Literal["unit", "parent", "none"]
 FEWEST_DRAWS, MOST_DRAWS = 2, 100_000
@@ -93,26 +85,27 @@ class Draws:
         share = ratio(own, (weights * counted[:, :, None]).sum(axis=0))
         return np.where(held, total * share, loose)
 
-    def patches(self, unit: int) -> Iterator[Patch]:
+    def patches(self, unit: int) -> Iterator[scatter.Patch]:
         """The draws of a unit's pieces, a few thousand pieces at a time."""
         overlap, span = self.map.overlap, self._span(unit)
         # In cell order, they are the same however the study was cut into blocks.
         pieces = span.start + np.argsort(overlap.cell[span], kind="stable")
         counts, area = self.map.counts[pieces], overlap.area[pieces]
         people = float(self.means[unit].mean()) if self._whole_numbers else None
-        rng, shape = self.stream(unit, FIELD), (2 * WAVES, self.size)
+        lived = scatter.lived_area(counts.sum(axis=1), area)
+        rng, shape = self.stream(unit, FIELD), (2 * scatter.WAVES, self.size)
         amplitudes = self.errors.paths(self.map.times.positions, shape, rng)
         amplitudes += rng.standard_normal(shape, np.float32) * self.errors.persistent**0.5
-        scatter = UnitScatter(
+        own = scatter.UnitScatter(
             counts,
             area,
             overlap.grid.xy(overlap.cell[pieces]),
             None if self.surfaces is None else self.surfaces[pieces],
-            Scatter.implied_by(self.errors, lived_area(counts.sum(axis=1), area), people),
+            scatter.Scatter.implied_by(self.errors, lived, people),
             amplitudes,
             lambda key: self.stream(unit, PIECES, key),
         )
-        return scatter.patches(pieces, self.totals(unit))
+        return own.patches(pieces, self.totals(unit))
 
     def stream(self, unit: int, *purpose: int) -> np.random.Generator:
         """A generator that depends on the seed, the unit's id and a purpose, and nothing else."""
@@ -123,11 +116,12 @@ class Draws:
         """A unit's total if nothing holds it: the map's, off by as much as held-out units were."""
         errors, rng = self.errors, self.stream(unit, TOTALS)
         # The log of a gamma variate has a variance of about 1 / (shape - 1/2).
-        shape = size * (1 / max(errors.persistent * errors.spread**2, 1e-5) + 0.5) + SMALLEST_SHAPE
+        variance = max(errors.persistent * errors.spread**2, 1e-5)
+        shape = size * (1 / variance + 0.5) + scatter.SMALLEST_SHAPE
         logs = errors.spread * errors.paths(self.map.times.positions, (self.size,), rng)
-        logs += log_gamma(np.array(shape), self.size, rng) - np.log(shape)
+        logs += scatter.log_gamma(np.array(shape), self.size, rng) - np.log(shape)
         logs -= (1 - errors.persistent) * errors.spread**2 / 2
-        return self.means[unit, :, None] * np.exp(logs.clip(-LOG_LIMIT, LOG_LIMIT))
+        return self.means[unit, :, None] * np.exp(logs.clip(-scatter.LOG_LIMIT, scatter.LOG_LIMIT))
 
     def _in_gaps(self, unit: int) -> Floats:
         """A unit's total between steps at which it is known."""
@@ -155,10 +149,8 @@ class Draws:
 
     @cached_property
     def _families(self) -> dict[str, Ints]:
-        families: dict[str, list[int]] = {}
-        for unit, parent in enumerate(self.map.units.parents()):
-            families.setdefault(parent, []).append(unit)
-        return {parent: np.array(units) for parent, units in families.items()}
+        parents = self.map.units.parents()
+        return pd.Series(parents).groupby(parents).indices
 
 
 def require_draws(size: int) -> None:

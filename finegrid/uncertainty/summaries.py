@@ -6,8 +6,7 @@ of the units done so far keep their draws in memory.
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from itertools import chain
 
 import numpy as np
 from scipy import sparse, special
@@ -22,6 +21,7 @@ from finegrid.uncertainty.scatter import Patch, log_gamma
 QUANTILES = {"q05": 0.05, "q95": 0.95}
 # For a patch: the cells or zones that it feeds, how many pieces each takes, and their sums.
 Sums = tuple[Ints, Ints, Iterator[Floats]]
+UnitSums = Callable[[int], Iterator[Sums]]
 
 
 def statistics(values: Floats, exceed: Sequence[float] = ()) -> Floats:
@@ -59,7 +59,7 @@ def cell_summaries(draws: Draws, exceed: Sequence[float] = ()) -> dict[str, Floa
         for patch in draws.patches(unit):
             yield cell[patch.pieces], np.ones(len(patch.pieces), int), patch.steps
 
-    _OpenSums(out, pieces, exceed).run(draws, np.arange(len(draws.map.units)), sums)
+    _summarise(out, pieces, draws, np.arange(len(draws.map.units)), sums, exceed)
     return dict(zip(names, out.reshape(len(names), -1, *grid.shape), strict=True))
 
 
@@ -87,7 +87,7 @@ def zone_summaries(draws: Draws, zones: Zones, *, over_time: bool = False) -> di
 
     out = np.zeros((1 + len(QUANTILES), 1 if over_time else steps, len(zones)))
     parts = np.diff(zones.partial.indptr) + np.diff(loose.indptr)
-    _OpenSums(out, parts).run(draws, np.flatnonzero(is_cut | is_loose), sums)
+    _summarise(out, parts, draws, np.flatnonzero(is_cut | is_loose), sums, ())
     certain = zones.whole @ (draws.means * draws.fixed[:, None])
     out[1:] += certain.mean(axis=1) if over_time else certain.T
     return {name: values.T for name, values in zip(["sd", *QUANTILES], out, strict=True)}
@@ -112,29 +112,12 @@ def _zone_sums(draws: Draws, unit: int, patch: Patch, taken: sparse.csr_array) -
         yield entire @ values + adding @ (values[split.indices] * shares)
 
 
-@dataclass(eq=False)
-class _OpenSums:
-    """Fills `out`, (statistics, time steps, targets), as the `parts` of each target come in."""
+def _summarise(
+    out: Floats, needed: Ints, draws: Draws, units: Ints, sums: UnitSums, exceed: Sequence[float]
+) -> None:
+    """Fill `out`, (statistics, time steps, targets), as the parts `needed` by each come in."""
 
-    out: Floats
-    parts: Ints
-    exceed: Sequence[float] = ()
-    waiting: dict[int, tuple[int, Floats]] = field(default_factory=dict)
-
-    def run(self, draws: Draws, units: Ints, sums: Callable[[int], Iterator[Sums]]) -> None:
-        overlap = draws.map.overlap
-        # Going from north to south keeps the border short.
-        units = units[np.argsort(overlap.cell[overlap.starts[units]], kind="stable")]
-        draw = partial(self._unit, sums, self.parts, self.exceed)
-        for results in run_tasks(draw, units, label="Drawing maps", portable=True):
-            for done, found, targets, parts, values in results:
-                self.out[:, :, done] = found
-                self._collect(targets, parts, values)
-
-    @staticmethod
-    def _unit(
-        sums: Callable[[int], Iterator[Sums]], needed: Ints, exceed: Sequence[float], unit: int
-    ) -> list[tuple[Ints, Floats, Ints, Ints, Floats]]:
+    def draw(unit: int) -> list[tuple[Ints, Floats, Ints, Ints, Floats]]:
         """Per patch: the targets that it completes and their statistics, and the rest's draws."""
         results = []
         for targets, parts, steps in sums(unit):
@@ -147,15 +130,20 @@ class _OpenSums:
             results.append((*finished, targets[~done], parts[~done], np.stack(rest, axis=1)))
         return results
 
-    def _collect(self, targets: Ints, parts: Ints, values: Floats) -> None:
-        finished = {}
+    overlap = draws.map.overlap
+    # Going from north to south keeps the border short.
+    units = units[np.argsort(overlap.cell[overlap.starts[units]], kind="stable")]
+    waiting: dict[int, tuple[int, Floats]] = {}
+    patches = chain.from_iterable(run_tasks(draw, units, label="Drawing maps", portable=True))
+    for done, found, targets, parts, values in patches:
+        out[:, :, done], finished = found, {}
         for target, count, own in zip(targets.tolist(), parts.tolist(), values, strict=True):
-            before, earlier = self.waiting.pop(target, (0, 0.0))
-            if before + count < self.parts[target]:
-                self.waiting[target] = before + count, earlier + own
+            before, earlier = waiting.pop(target, (0, 0.0))
+            if before + count < needed[target]:
+                waiting[target] = before + count, earlier + own
             else:
                 finished[target] = earlier + own
         if finished:
-            sums = np.array(list(finished.values())).reshape(-1, values.shape[-1])
-            found = statistics(sums, self.exceed).reshape(len(self.out), len(finished), -1)
-            self.out[:, :, list(finished)] = found.transpose(0, 2, 1)
+            totals = np.array(list(finished.values())).reshape(-1, values.shape[-1])
+            found = statistics(totals, exceed).reshape(len(out), len(finished), -1)
+            out[:, :, list(finished)] = found.transpose(0, 2, 1)

@@ -4,7 +4,7 @@ import pytest
 
 from finegrid import InputError
 from finegrid.core.times import Times
-from finegrid.study.rates import apply_rates
+from finegrid.study.adjustment import apply_rates
 from tests.builders import box, units_of
 
 UNITS = units_of([box(0, 0, 100, 100), box(100, 0, 200, 100)])

@@ -1,7 +1,7 @@
 """A land-use study: where its parcels, labels and attributes come from."""
 
 import logging
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 import geopandas as gpd
 import numpy as np
@@ -17,18 +17,7 @@ from finegrid.parcels.labels import majority_labels
 from finegrid.parcels.protocol import ClassifierSettings
 from finegrid.runtime.errors import InputError
 from finegrid.study.base import BaseStudy
-from finegrid.study.landuse.settings import (
-    Classed,
-    CoverSettings,
-    ExtraSettings,
-    ImageSettings,
-    LabelSettings,
-    ParcelSettings,
-    PoiSettings,
-    PostSettings,
-    RoadSettings,
-    VectorFile,
-)
+from finegrid.study.landuse import settings
 
 log = logging.getLogger(__name__)
 
@@ -38,16 +27,16 @@ class LandUseStudy(BaseStudy):
 
     name: str = Field("Untitled land-use study", description="The title of the report.")
     seed: int = Field(0, ge=0, description="The seed of the split, the folds and the forests.")
-    roads: RoadSettings | None = None
-    parcels: ParcelSettings | None = None
-    boundary: VectorFile | None = None
-    labels: LabelSettings | None = None
-    image: ImageSettings | None = None
-    landcover: CoverSettings | None = None
-    cover_samples: Classed | None = None
-    pois: PoiSettings | None = None
-    posts: PostSettings | None = None
-    extras: ExtraSettings = ExtraSettings.model_validate({})
+    roads: settings.RoadSettings | None = None
+    parcels: settings.ParcelSettings | None = None
+    boundary: settings.VectorFile | None = None
+    labels: settings.LabelSettings | None = None
+    image: settings.ImageSettings | None = None
+    landcover: settings.CoverSettings | None = None
+    cover_samples: settings.Classed | None = None
+    pois: settings.PoiSettings | None = None
+    posts: settings.PostSettings | None = None
+    extras: settings.ExtraSettings = settings.ExtraSettings.model_validate({})
     classifier: ClassifierSettings = ClassifierSettings.model_validate({})
 
     @model_validator(mode="after")
@@ -98,15 +87,14 @@ class LandUseStudy(BaseStudy):
                     "features, the attributes give the labels away, and every accuracy is too high."
                 )
             samples, classes = self.cover_samples.read("polygon")
-            inputs["cover"] = ClassifiedCover.train(
-                image, samples.geometry, classes, seed=self.seed
-            )
+            cover = ClassifiedCover.train(image, samples.geometry, classes, seed=self.seed)
+            inputs["cover"] = cover
         if self.pois:
             labelled = self._labelled() if self._shares_source_with_labels(self.pois) else None
             inputs |= {"pois": self.pois.by_class(labelled), "poi_radius": self.pois.radius}
         if self.posts:
             inputs |= {"posts": self.posts.by_local_time(), "post_radius": self.posts.radius}
-            inputs["weekend"] = self.posts.weekend_numbers
+            inputs["weekend"] = [get_args(settings.Day).index(day) for day in self.posts.weekend]
         attributes = parcel_attributes(parcels, **inputs)
         return with_extras(parcels, attributes, self.extras.groups, image=image)
 
@@ -114,7 +102,7 @@ class LandUseStudy(BaseStudy):
         """A hash of the contents of every input."""
         return {name: fingerprint(table.path) for name, table in self if hasattr(table, "path")}
 
-    def _shares_source_with_labels(self, table: VectorFile) -> bool:
+    def _shares_source_with_labels(self, table: settings.VectorFile) -> bool:
         labels = self.labels or self.parcels
         assert labels
         apart = table.layer and labels.layer and fold(table.layer) != fold(labels.layer)

@@ -1,7 +1,7 @@
 """The tables of a land-use study file. Each knows how to read its input."""
 
 import logging
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self
 
 import geopandas as gpd
 import numpy as np
@@ -77,14 +77,9 @@ class RoadSettings(VectorFile):
         roads = self.features("line", self.category)
         widths = self._widths(roads)
         counted = ~np.isnan(widths)
-        parcels = parcels_from_roads(
-            roads.geometry[counted],
-            widths[counted],
-            boundary=boundary,
-            extend=self.extend,
-            min_area_m2=self.min_area_m2,
-            source=roads.name,
-        )
+        keys = self.model_dump(include={"extend", "min_area_m2"})
+        lines, widths = roads.geometry[counted], widths[counted]
+        parcels = parcels_from_roads(lines, widths, boundary=boundary, source=roads.name, **keys)
         return parcels.set_axis(pd.RangeIndex(1, len(parcels) + 1, name="parcel"))
 
     def _widths(self, roads: Features) -> Floats:
@@ -195,10 +190,6 @@ class PostSettings(VectorFile):
         ("Saturday", "Sunday"), description="The days of the weekend."
     )
     radius: Radius = 100
-
-    @property
-    def weekend_numbers(self) -> list[int]:
-        return [get_args(Day).index(day) for day in self.weekend]
 
     def by_local_time(self) -> gpd.GeoSeries:
         features = self.features("point", self.time)
