@@ -1,7 +1,8 @@
 """The covariance of a panel at one setting of the hyperparameters, diagonalised.
 
-It is `(field_sd^2 Ks + unit_sd^2 D) kron Kt + nugget_sd^2 D kron I`. Whitened by `D`, the
-eigenvectors of `Ks` and `Kt` diagonalise it. Arrays are (..., time steps, sites) throughout.
+It is `(field_sd^2 Ks + unit_sd^2 D) kron Kt` for each part of the course, plus
+`nugget_sd^2 D kron I`. Whitened by `D`, the eigenvectors
+of `Ks` and `Kt` diagonalise it. Arrays are (..., time steps, sites) throughout.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import numpy as np
 from scipy import linalg
 
 from finegrid.core.arrays import Bools, Floats
-from finegrid.core.autoregression import autoregressive
+from finegrid.models.bayes.course import Course
 from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.priors import Hyper
 from finegrid.models.bayes.space import Space
@@ -26,8 +27,8 @@ def times_matrix(array: Floats, matrix: Floats) -> Floats:
 class Layout:
     """Where and when a panel is observed. `frame` spans all of it that a low-rank fit needs."""
 
-    def __init__(self, space: Space, times: Floats, observed: Bools, data: Floats) -> None:
-        self.space, self.times, self.observed = space, times, observed
+    def __init__(self, space: Space, course: Course, observed: Bools, data: Floats) -> None:
+        self.space, self.course, self.observed = space, course, observed
         self.gap_step, self.gap_site = np.nonzero(~observed)
         rows = (data / space.scales).reshape(-1, len(space.sites))
         self.frame = space.frame_holding(rows, np.unique(self.gap_site))
@@ -43,9 +44,14 @@ class Layout:
         )
 
     def temporal(self, rho: float) -> tuple[Floats, Floats]:
+        """Eigenvalues as (parts, steps), and the vectors that the parts share."""
+
         def decompose() -> tuple[Floats, Floats]:
-            values, vectors = np.linalg.eigh(autoregressive(self.times, self.times, rho))
-            return values.clip(0), vectors
+            times = self.course.times
+            *others, last = kernels = self.course.kernels(times, times, rho)
+            # With opposite signs, no eigenvalue of one part ties with one of another.
+            vectors = np.linalg.eigh(last - sum(others))[1]
+            return (np.array(kernels) @ vectors * vectors).sum(axis=1).clip(0), vectors
 
         return self._temporal.get(rho, decompose)
 
@@ -62,9 +68,10 @@ class Covariance:
         self.layout, self.hyper, self.scales = layout, hyper, layout.space.scales
         in_space, self.spatial = layout.spatial(hyper.range)
         in_time, self.temporal = layout.temporal(hyper.rho)
-        noise = hyper.unit_sd**2 * in_time + hyper.nugget_sd**2
+        field, unit = np.square([hyper.field_sds, hyper.unit_sds])[:, : len(in_time)] @ in_time
+        noise = unit + hyper.nugget_sd**2
         # The precision of each direction in the frame, and of every direction outside it.
-        self.precision = 1 / (np.outer(hyper.field_sd**2 * in_time, in_space) + noise[:, None])
+        self.precision = 1 / (np.outer(field, in_space) + noise[:, None])
         self.outside = 1 / noise
         self.has_gaps = len(layout.gap_site) > 0
 

@@ -10,7 +10,6 @@ from scipy.spatial import KDTree
 from sklearn.base import BaseEstimator
 
 from finegrid.core.arrays import Floats
-from finegrid.core.autoregression import autoregressive_paths
 from finegrid.models.bayes.field import draw_field, evaluate
 from finegrid.models.bayes.kriging import Targets, predictive_moments
 from finegrid.models.bayes.posterior import FastPosterior
@@ -146,8 +145,8 @@ class SpaceTimeRegression(BaseEstimator):
             state = posterior.draw(rng)
             hyper = state.hyper
             field = draw_field(posterior, state, targets.times, rng)
-            fresh = autoregressive_paths(steps, hyper.rho, len(targets.sites), rng)[step]
-            fresh *= hyper.unit_sd * targets.scales
+            fresh = problem.course.paths(steps, hyper.rho, hyper.unit_sds, len(targets.sites), rng)
+            fresh = fresh[step] * targets.scales
             noise = hyper.nugget_sd * targets.scales * rng.standard_normal(fresh.shape)
             own = np.where(targets.fitted >= 0, field.own[:, targets.fitted], fresh)
             fields.append(field)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from finegrid.core.arrays import Floats, spans
-from finegrid.core.autoregression import autoregressive, autoregressive_paths
 from finegrid.models.bayes.kernels import matern_frequencies
 from finegrid.models.bayes.posterior import Posterior, State
+from finegrid.models.bayes.priors import Hyper
+from finegrid.models.bayes.problem import Problem
 from finegrid.models.bayes.space import Space
 
 WAVES = 128
@@ -72,9 +73,8 @@ def mean_field(posterior: Posterior, times: Floats) -> Field:
     parts, own = [], np.zeros(1)
     for state, weight in zip(posterior.states, posterior.weights, strict=True):
         pull = posterior.covariance(state).solve(posterior.residual(state))
-        pull = autoregressive(times, problem.times, state.hyper.rho) @ pull
-        weights = weight * state.hyper.field_sd**2 * problem.space.gather(pull)
-        own = own + weight * (state.hyper.unit_sd * problem.space.scales) ** 2 * pull
+        weights, share = _kriged(problem, state.hyper, times, weight * pull)
+        own = own + share
         parts.append(Field(state.hyper.range, weights, none, np.empty((0, 2)), np.empty(0), none))
     parts = at_one_range(parts, problem.space, posterior.typical.range)
     return replace(parts[0], weights=np.sum([part.weights for part in parts], axis=0), own=own)
@@ -89,17 +89,25 @@ def draw_field(
     hyper = covariance.hyper
     every, index = np.unique(np.concatenate([problem.times, times]), return_inverse=True)
     seen, wanted = np.split(index, [len(problem.times)])
-    amplitudes = autoregressive_paths(every, hyper.rho, WAVES, rng)
-    amplitudes *= hyper.field_sd * np.sqrt(2 / WAVES)
+    amplitudes = problem.course.paths(every, hyper.rho, hyper.field_sds, WAVES, rng)
+    amplitudes *= np.sqrt(2 / WAVES)
     frequencies = matern_frequencies(WAVES, hyper.range, space.smoothness, rng)
     phases = rng.uniform(0, 2 * np.pi, WAVES)
-    unit_sd = hyper.unit_sd * space.scales
-    own = unit_sd * autoregressive_paths(every, hyper.rho, len(space.sites), rng)
+    own = space.scales * problem.course.paths(
+        every, hyper.rho, hyper.unit_sds, len(space.sites), rng
+    )
     prior = Field(hyper.range, np.empty(0), own[seen], frequencies, phases, amplitudes[seen])
     noise = hyper.nugget_sd * space.scales * rng.standard_normal(problem.y.shape)
     simulated = space.spread(prior.waves(space.knots - space.knots[0])) + prior.own + noise
     pull = covariance.solve(posterior.residual(state) - simulated)
-    pull = autoregressive(times, problem.times, hyper.rho) @ pull
-    weights = hyper.field_sd**2 * space.gather(pull)
-    own = own[wanted] + unit_sd**2 * pull
-    return replace(prior, weights=weights, own=own, amplitudes=amplitudes[wanted])
+    weights, bent = _kriged(problem, hyper, times, pull)
+    return replace(prior, weights=weights, own=own[wanted] + bent, amplitudes=amplitudes[wanted])
+
+
+def _kriged(problem: Problem, hyper: Hyper, times: Floats, pull: Floats) -> tuple[Floats, Floats]:
+    """The field's weights and the sites' own terms that follow from solved residuals."""
+    field, own = (
+        problem.course.covariance(times, hyper.rho, sds) @ pull
+        for sds in (hyper.field_sds, hyper.unit_sds)
+    )
+    return problem.space.gather(field), problem.space.scales**2 * own

@@ -1,8 +1,7 @@
-"""Correlation in space, and the curves along which coefficients may drift."""
+"""The Matérn correlation, and its spectrum."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -39,27 +38,3 @@ def matern_frequencies(
     """Draws from the Matérn spectrum in the plane, which is a bivariate Student-t."""
     spread = np.sqrt(8 * smoothness / rng.chisquare(2 * smoothness, (size, 1))) / range_
     return rng.standard_normal((size, 2)) * spread
-
-
-@dataclass(frozen=True)
-class Curves:
-    """A constant and a few cosines over the observed period, level outside it.
-
-    The cosines shrink as 1 / frequency, so their sum is a random walk less its fast part. Their
-    mean square over the period is 1.
-    """
-
-    first: float
-    last: float
-    terms: int
-
-    @classmethod
-    def over(cls, times: Floats, terms: int) -> Self:
-        return cls(times.min() - 0.5, times.max() + 0.5, min(terms, len(times) - 1))
-
-    def __call__(self, times: Floats) -> Floats:
-        """(times, 1 + terms)."""
-        phase = np.pi * ((times - self.first) / (self.last - self.first)).clip(0, 1)
-        order = np.arange(1, self.terms + 1)
-        size = np.sqrt(2) / order / np.linalg.norm(1 / order)
-        return np.column_stack([np.ones(len(times)), size * np.cos(phase[:, None] * order)])

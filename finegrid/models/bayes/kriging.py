@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from finegrid.core.arrays import Floats, Ints, spans
-from finegrid.core.autoregression import autoregressive
 from finegrid.models.bayes.field import BATCH
+from finegrid.models.bayes.panel import moves
 from finegrid.models.bayes.posterior import FastPosterior, Posterior, State
 
 
@@ -44,21 +44,29 @@ def _moments(posterior: Posterior, state: State, targets: Targets) -> tuple[Floa
     integrated = isinstance(posterior, FastPosterior)
     root = panel.given(hyper).root() if integrated else np.zeros((*problem.shape, 1))
     pull = covariance.solve(posterior.residual(state))
-    uncertain = covariance.solve(panel.along(panel.X, panel.curves, root))
-    in_time = autoregressive(targets.times, problem.times, hyper.rho)
+    uncertain = covariance.solve(panel.along(root))
+    in_time = problem.course.kernels(targets.times, problem.times, hyper.rho)
+    at_once = np.array(problem.course.kernels(targets.times, targets.times, hyper.rho))
+    field, unit = np.square([hyper.field_sds, hyper.unit_sds])[:, : len(in_time)]
     mean, slopes = targets.expand(problem.by_step(state.coefficients, targets.times))
-    noise = (hyper.unit_sd**2 + hyper.nugget_sd**2) * targets.scales**2
-    variance = np.zeros_like(mean) + hyper.field_sd**2 + noise
+    variance = at_once.diagonal(0, 1, 2).T @ (field[:, None] + np.outer(unit, targets.scales**2))
+    variance += np.outer(
+        hyper.nugget_sd**2 + problem.course.unforeseen(targets.times), targets.scales**2
+    )
     for batch in spans(len(targets.sites), BATCH):
-        in_space = space.spread(space.to_knots(targets.sites[batch], hyper.range))
-        in_space *= hyper.field_sd**2
-        old = np.flatnonzero(targets.fitted[batch] >= 0)
-        site = targets.fitted[batch][old]
-        in_space[old, site] += (hyper.unit_sd * space.scales[site]) ** 2
-        mean[:, batch] += in_time @ (pull @ in_space.T)
-        direct = panel.along(slopes[:, :, batch], problem.curves(targets.times), root)
-        variance[:, batch] += ((direct - in_time @ (uncertain @ in_space.T)) ** 2).sum(axis=0)
-        variance[:, batch] -= covariance.explained(in_space, in_time)
+        correlation = space.spread(space.to_knots(targets.sites[batch], hyper.range))
+        same = space.scales**2 * (targets.fitted[batch, None] == np.arange(len(space.sites)))
+        in_space = [f * correlation + u * same for f, u in zip(field, unit, strict=True)]
+        parts = list(zip(in_space, in_time, strict=True))
+        mean[:, batch] += _carried(parts, pull)
+        direct = moves(slopes[:, :, batch], problem.course(targets.times), root)
+        variance[:, batch] += ((direct - _carried(parts, uncertain)) ** 2).sum(axis=0)
+        variance[:, batch] -= sum(covariance.explained(*part) for part in parts)
         for columns in covariance.gap_directions():
-            variance[:, batch] += ((in_time @ (columns @ in_space.T)) ** 2).sum(axis=0)
+            variance[:, batch] += (_carried(parts, columns) ** 2).sum(axis=0)
     return mean, variance
+
+
+def _carried(parts: list[tuple[Floats, Floats]], solved: Floats) -> Floats:
+    """The targets' covariance with the data, times (..., steps, sites) values."""
+    return np.sum([in_time @ (solved @ in_space.T) for in_space, in_time in parts], axis=0)

@@ -139,6 +139,15 @@ class Bayes(Robust):
     def learned_tables(self) -> dict[str, pd.DataFrame]:
         return self.results_.tables(DRAWS, self.seed)
 
+    def summary(self) -> str:
+        layers = self.support_.layers
+        references = [
+            f"{layers[group[0]].name} is the reference class: the coefficient of each other share "
+            "of that covariate is the effect of taking its place."
+            for group in self.support_.compositions
+        ]
+        return " ".join([*references, super().summary()]).strip()
+
     def datasets(self) -> dict[str, "xr.DataTree"]:
         return {"posterior": self.results_.tree(DRAWS, self.seed)}
 

@@ -22,7 +22,6 @@ from scipy import stats
 from scipy.spatial.distance import cdist
 
 from finegrid.core.arrays import Floats
-from finegrid.core.autoregression import autoregressive
 from finegrid.models.bayes.kernels import matern
 from finegrid.models.bayes.leave_out import leave_sites_out
 from finegrid.models.bayes.posterior import POINTS, Posterior, PosteriorDraws, State
@@ -69,22 +68,27 @@ def build_model(problem: Problem, support: Support, likelihood: str) -> pm.Model
     with pm.Model() as model:
         hyper = _hyperparameters(prior)
         mean = problem.mean.symbolic(problem.by_step(_coefficients(problem, hyper)))
+        mean = problem.course.explainable(mean)
         if problem.mean.anchor:
             gap = mean[np.nonzero(known)].mean() - problem.y[known].mean()
             pm.Potential("anchor", -problem.mean.anchor * gap**2 / 2)
         distance = cdist(space.sites, space.sites)
         field = matern(distance, hyper.range, space.smoothness, pt.exp, lambda x: pt.kv(1, x))
-        in_space = hyper.field_sd**2 * field / np.outer(space.scales, space.scales)
-        in_space += (hyper.unit_sd**2 + problem.jitter_sd**2 / 100) * np.eye(len(distance))
-        in_time = pt.as_tensor(autoregressive(problem.times, problem.times, hyper.rho))
+        field /= np.outer(space.scales, space.scales)
+        kernels = problem.course.kernels(problem.times, problem.times, hyper.rho)
+        own = np.eye(len(distance))
+        parts = [
+            (pt.as_tensor(kernel), f**2 * field + (u**2 + problem.jitter_sd**2 / 100) * own)
+            for kernel, f, u in zip(kernels, hyper.field_sds, hyper.unit_sds, strict=False)
+        ]
         if likelihood in OWN_NOISE:
-            normal = pm.Normal("innovations", shape=known.shape)
-            signal = pt.linalg.cholesky(in_time) @ normal @ pt.linalg.cholesky(in_space).T
+            normal = pm.Normal("innovations", shape=(len(parts), *known.shape))
+            signal = sum(_root(t) @ normal[k] @ _root(s).T for k, (t, s) in enumerate(parts))
             latent = pm.Deterministic("latent", mean + signal * space.scales)
         else:
             latent = _response(problem.y, free=likelihood == "poisson")
             whitened = (latent - mean) / space.scales
-            pm.Potential("process", _separable_logp(whitened, in_time, in_space, hyper.nugget_sd))
+            pm.Potential("process", _separable_logp(whitened, parts, hyper.nugget_sd))
         step, site = np.nonzero(known)
         seen, noise = latent[step, site], hyper.nugget_sd * space.scales[site]
         expected = pt.exp(seen + support.baseline[site])
@@ -108,7 +112,7 @@ def _hyperparameters(prior: Hyperprior) -> Hyper:
             distance = pm.Truncated("rho_distance", pm.Exponential.dist(lam=rate), lower=0, upper=1)
             values[name] = pm.Deterministic(name, 1 - distance**2)
         elif name == "nugget_sd":
-            free = pm.Exponential("nugget_above_floor", lam=rate)
+            free = pm.Exponential("nugget_above_jitter", lam=rate)
             values[name] = pm.Deterministic(name, pt.sqrt(free**2 + prior.smallest_nugget**2))
         else:
             values[name] = pm.Exponential(name, lam=rate)
@@ -125,17 +129,27 @@ def _coefficients(problem: Problem, hyper: Hyper) -> Any:
     return pm.Deterministic("coefficients", pm.Normal("standardised", shape=problem.shape) * sd)
 
 
-def _separable_logp(values: Any, in_time: Any, in_space: Any, nugget_sd: Any) -> Any:
-    """Up to a constant, under the covariance `in_time kron in_space + nugget_sd^2 I`.
+def _root(covariance: Any) -> Any:
+    """A level or a swing alone is singular."""
+    return pt.linalg.cholesky(covariance + 1e-10 * pt.eye(covariance.shape[0]))
+
+
+def _separable_logp(values: Any, parts: list[tuple[Any, Any]], nugget_sd: Any) -> Any:
+    """Up to a constant, under `nugget_sd^2 I` plus each part's `in_time kron in_space`.
 
     Eigenvectors have no gradient where eigenvalues tie. Both terms are therefore written so that
     their value and gradient stay exact when the eigenvectors and the solve are held constant.
     """
-    temporal, spatial = (held(pt.linalg.eigh(held(matrix))[1]) for matrix in (in_time, in_space))
-    by_step, by_site = (in_time @ temporal * temporal).sum(0), (in_space @ spatial * spatial).sum(0)
-    variance = by_step[:, None] * by_site + nugget_sd**2
+    *others, last = (in_time for in_time, _ in parts)
+    matrices = last - sum(others), parts[0][1]
+    temporal, spatial = (held(pt.linalg.eigh(held(matrix))[1]) for matrix in matrices)
+    variance = nugget_sd**2 + sum(
+        (in_time @ temporal * temporal).sum(0)[:, None] * (in_space @ spatial * spatial).sum(0)
+        for in_time, in_space in parts
+    )
     solved = held(temporal @ (temporal.T @ values @ spatial / variance) @ spatial.T)
-    misfit = solved * (2 * values - in_time @ solved @ in_space - nugget_sd**2 * solved)
+    explained = sum(in_time @ solved @ in_space for in_time, in_space in parts)
+    misfit = solved * (2 * values - explained - nugget_sd**2 * solved)
     return -(misfit.sum() + pt.log(variance).sum()) / 2
 
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from finegrid.core.arrays import Floats
+from finegrid.models.bayes.course import Course
 from finegrid.models.bayes.covariance import Covariance, Layout, times_matrix
 from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.priors import Hyper, Hyperprior
@@ -40,6 +41,7 @@ class Conditional(NamedTuple):
 class Panel:
     """`y[t, i] = sum over c of X[c, t, i] (coefficients[c] . curves[t]) + field + noise`.
 
+    Of that sum, the part counts that the course lets covariates explain.
     The coefficients are (columns, curves), with normal priors around zero. NaN in `y` is a gap.
     `anchor` is the precision of one more prior statement: that the mean residual is zero.
     """
@@ -47,19 +49,19 @@ class Panel:
     def __init__(
         self,
         space: Space,
-        times: Floats,
+        course: Course,
         X: Floats,
         y: Floats,
-        curves: Floats,
         prior: Hyperprior,
         anchor: float = 0.0,
     ) -> None:
         observed = np.isfinite(y)
-        data = np.where(observed, np.concatenate([X, y[None]]), 0)
-        self.X, self.y, self.curves, self.prior = data[:-1], y, curves, prior
-        self.layout = Layout(space, times, observed, data)
+        data = np.concatenate([X, np.nan_to_num(y)[None]])
+        self.X, self.y, self.curves, self.prior = data[:-1], y, course(course.times), prior
+        self.course, self.layout = course, Layout(space, course, observed, data)
         self._projected = self.layout.project(data)
-        sums = np.append(self.X.sum(axis=2) @ curves, data[-1].sum()) / observed.sum()
+        sums = (self.X * course.explainable(1.0 * observed)).sum(axis=2) @ self.curves
+        sums = np.append(sums, data[-1].sum()) / observed.sum()
         self._anchor = anchor * np.outer(sums, sums)
         self._constant = observed.sum() * np.log(2 * np.pi)
         self._in_space, self._rotated, self._products = Memo(3), Memo(3), Memo(64)
@@ -68,7 +70,8 @@ class Panel:
         return Covariance(self.layout, hyper)
 
     def residual(self, coefficients: Floats) -> Floats:
-        return self.y - np.einsum("cti,ct->ti", self.X, coefficients @ self.curves.T)
+        mean = np.einsum("cti,ct->ti", self.X, coefficients @ self.curves.T)
+        return self.y - self.course.explainable(mean)
 
     def given(self, hyper: Hyper) -> Conditional:
         key = hyper._replace(coefficient_sd=0, drift_sd=0)
@@ -83,10 +86,9 @@ class Panel:
         log_evidence = -0.5 * (deviance + log_determinant + self._constant)
         return Conditional(log_evidence, mean.reshape(prior_sd.shape), prior_sd, factor)
 
-    def along(self, X: Floats, curves: Floats, directions: Floats) -> Floats:
+    def along(self, directions: Floats) -> Floats:
         """How the mean moves along each of some directions (columns, curves, any)."""
-        by_step = np.einsum("tk,ckd->tdc", curves, directions, optimize=True)
-        return (by_step @ X.transpose(1, 0, 2)).transpose(1, 0, 2)
+        return self.course.explainable(moves(self.X, self.curves, directions))
 
     def _summarise(self, hyper: Hyper) -> tuple[Floats, float]:
         covariance = self.covariance(hyper)
@@ -99,8 +101,15 @@ class Panel:
             covariance.hyper.range, lambda: times_matrix(self._projected, covariance.spatial)
         )
         turn = covariance.temporal.T
-        by_curve = (turn * self.curves.T[:, None, :]).reshape(-1, len(turn))
+        explained = self.course.explainable(covariance.temporal).T
+        by_curve = (explained * self.curves.T[:, None, :]).reshape(-1, len(turn))
         rotated = np.empty((len(self.X) * self.curves.shape[1] + 1, *data.shape[1:]))
         np.matmul(by_curve, data[:-1], out=rotated[:-1].reshape(len(self.X), len(by_curve), -1))
         rotated[-1] = turn @ data[-1]
         return rotated
+
+
+def moves(X: Floats, curves: Floats, directions: Floats) -> Floats:
+    """The change in a linear mean along each direction, as (any, steps, sites)."""
+    by_step = np.einsum("tk,ckd->tdc", curves, directions, optimize=True)
+    return (by_step @ X.transpose(1, 0, 2)).transpose(1, 0, 2)

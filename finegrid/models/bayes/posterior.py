@@ -154,7 +154,7 @@ class FastPosterior(Posterior):
 
     def _left_out(self, hyper: Hyper) -> LeftOut:
         panel, given = self.panel, self.panel.given(hyper)
-        uncertain = panel.along(panel.X, panel.curves, given.root())
+        uncertain = panel.along(given.root())
         return leave_sites_out(panel.covariance(hyper), panel.residual(given.mean), uncertain)
 
     def _density(self, scores: Floats) -> float:
@@ -222,7 +222,8 @@ class FastPosterior(Posterior):
         def deviance(move: Floats) -> tuple[float, Floats]:
             coefficients = start + root @ move
             value, slopes = problem.mean.expand(problem.by_step(coefficients))
-            misfit, pull = self._misfit(problem.y - value, covariance)
+            misfit, pull = self._misfit(problem.y - problem.course.explainable(value), covariance)
+            pull = problem.course.explainable(pull)
             standard = coefficients / given.prior_sd
             gradient = standard / given.prior_sd - (slopes * pull).sum(axis=2) @ self.panel.curves
             heights.append(misfit + np.vdot(standard, standard))

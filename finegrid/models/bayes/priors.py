@@ -27,6 +27,17 @@ class Hyper(NamedTuple):
     nugget_sd: float = 0.0
     coefficient_sd: float = 0.0
     drift_sd: float = 0.0
+    field_swing_sd: float = 0.0
+    unit_swing_sd: float = 0.0
+
+    @property
+    def field_sds(self) -> tuple[float, float]:
+        """For each part of the course."""
+        return self.field_sd, self.field_swing_sd
+
+    @property
+    def unit_sds(self) -> tuple[float, float]:
+        return self.unit_sd, self.unit_swing_sd
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,8 @@ class Priors:
     """Statements `(value, probability)`. Those left out are scaled to the data.
 
     `range` states P(range < value), `rho` states P(rho > value), and each SD states
-    P(SD > value). `intercept` is the mean and SD of a normal prior.
+    P(SD > value). `intercept` is the mean and SD of a normal prior. One number for
+    `coefficient_sd` fixes it, so that a wide prior stays wide.
     """
 
     range: Statement | None = None
@@ -42,9 +54,11 @@ class Priors:
     field_sd: Statement | None = None
     unit_sd: Statement | None = None
     nugget_sd: Statement | None = None
-    coefficient_sd: Statement | None = None
+    coefficient_sd: Statement | float | None = None
     drift_sd: Statement | None = None
     intercept: tuple[float, float] | None = None
+    field_swing_sd: Statement | None = None
+    unit_swing_sd: Statement | None = None
 
     def __post_init__(self) -> None:
         for name, statement in self.stated().items():
@@ -68,12 +82,19 @@ class Priors:
     def stated(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    @property
+    def fixed_sd(self) -> float:
+        """The coefficients' SD if it is given as one number, or else 0."""
+        return self.coefficient_sd if isinstance(self.coefficient_sd, int | float) else 0
+
     def completed(self, extent: float, spread: float, effect: float, level: float) -> Self:
         """Fill the gaps from the sites' extent, the response's SD and the coefficients' scale."""
         scaled = {
             "range": (extent / 20, 0.05),
             "field_sd": (2 * spread, 0.05),
             "unit_sd": (spread, 0.05),
+            "field_swing_sd": (spread, 0.05),
+            "unit_swing_sd": (spread, 0.05),
             "nugget_sd": (spread, 0.05),
             "coefficient_sd": (2 * effect, 0.05),
             "drift_sd": (effect / 2, 0.05),
@@ -89,6 +110,8 @@ _VALUES = {
 
 
 def _is_valid(name: str, statement: Any) -> bool:
+    if name == "coefficient_sd" and isinstance(statement, int | float):
+        return 0 < statement < np.inf
     try:
         value, second = map(float, statement)
     except (TypeError, ValueError):
@@ -108,7 +131,7 @@ class Hyperprior:
         self.names = names
         self.rates = {name: _rate(name, *map(float, stated[name])) for name in names}
         self.intercept_mean, self.intercept_sd = map(float, stated["intercept"])
-        self.smallest_nugget = smallest_nugget
+        self.smallest_nugget, self.fixed_sd = smallest_nugget, priors.fixed_sd
 
     def values(self, scores: Floats) -> dict[str, Floats]:
         """The hyperparameters at scores (names,) or (draws, names). Each rises with its score."""
@@ -130,7 +153,7 @@ class Hyperprior:
     def coefficient_sd(self, hyper: Hyper, shape: tuple[int, ...]) -> Floats:
         """Prior SDs as (columns, curves). The first column is the intercept."""
         sd = np.full(shape, hyper.drift_sd)
-        sd[:, 0] = hyper.coefficient_sd
+        sd[:, 0] = self.fixed_sd or hyper.coefficient_sd
         sd[:1, 0] = self.intercept_sd
         sd[:1, 1:] = self.intercept_sd / 5
         return sd

@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import Field
 
 from finegrid.core.arrays import Floats
-from finegrid.models.bayes.kernels import SMOOTHNESS, Curves
+from finegrid.models.bayes.course import Course, Rhythm
+from finegrid.models.bayes.kernels import SMOOTHNESS
 from finegrid.models.bayes.panel import Panel
 from finegrid.models.bayes.priors import Hyper, Hyperprior, Priors
 from finegrid.models.bayes.space import Space
@@ -35,8 +36,6 @@ class Mean(Protocol):
     effect: float
     # The precision with which the mean by itself must match the response on average.
     anchor: float
-    # The smallest nugget SD over several steps, unless the user states its prior.
-    tolerance: float
 
     def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:
         """The mean as (steps, sites), and its derivatives as (columns, steps, sites)."""
@@ -50,7 +49,7 @@ class Mean(Protocol):
 class LinearMean:
     """Linear in X (columns, steps, sites), whose first column is the intercept's."""
 
-    linear, anchor, tolerance = True, 0.0, 0.0
+    linear, anchor = True, 0.0
 
     def __init__(self, X: Floats, y: Floats) -> None:
         self.X, self.columns = X, len(X)
@@ -112,21 +111,24 @@ class Problem:
             )
         self.times, self.y, self.mean = times, y, mean
         self.space = Space(sites, scales, structure.smoothness, structure.knots)
-        self.curves = Curves.over(times, structure.time_terms)
-        self.shape = mean.columns, 1 + self.curves.terms
+        self.course = Course.cosines(times, structure.time_terms)
+        if self.course.terms and not mean.linear:
+            self.course = Rhythm.of(times, self.course.terms, y)
+        priors, swings = Priors.of(structure.priors), isinstance(self.course, Rhythm)
+        self.shape = mean.columns, 1 + self.course.terms
         absent = {
             "rho": len(times) == 1,
             "unit_sd": len(times) == 1 or not structure.unit_term,
-            "coefficient_sd": mean.columns == 1,
-            "drift_sd": mean.columns == 1 or not self.curves.terms,
+            "field_swing_sd": not swings,
+            "unit_swing_sd": not swings or not structure.unit_term,
+            "coefficient_sd": mean.columns == 1 or priors.fixed_sd,
+            "drift_sd": mean.columns == 1 or not self.course.terms,
         }
         names = [name for name in Hyper._fields if not absent.get(name)]
         spread = spread_of(y)
-        priors = Priors.of(structure.priors)
         self.jitter_sd = JITTER_SD * spread
-        floor = mean.tolerance if len(times) > 1 and priors.nugget_sd is None else 0
         priors = priors.completed(self.space.extent, spread, mean.effect, mean.level)
-        self.prior = Hyperprior(priors, names, max(floor, self.jitter_sd))
+        self.prior = Hyperprior(priors, names, self.jitter_sd)
 
     @cached_property
     def prior_mean(self) -> Floats:
@@ -136,18 +138,18 @@ class Problem:
 
     def by_step(self, coefficients: Any, times: Floats | None = None) -> Any:
         """The coefficients in full, as (columns, steps)."""
-        curves = self.curves(self.times if times is None else times)
+        curves = self.course(self.times if times is None else times)
         return (coefficients + self.prior_mean) @ curves.T
 
     def residual(self, coefficients: Floats) -> Floats:
-        return self.y - self.mean.expand(self.by_step(coefficients))[0]
+        return self.y - self.course.explainable(self.mean.expand(self.by_step(coefficients))[0])
 
     def linearised(self, coefficients: Floats) -> Panel:
         """The linear model that matches the mean and its slopes at these coefficients."""
-        curves = self.curves(self.times)
         value, X = self.mean.expand(self.by_step(coefficients))
-        y = self.y - value + np.einsum("cti,ct->ti", X, coefficients @ curves.T)
-        return Panel(self.space, self.times, X, y, curves, self.prior, self.mean.anchor)
+        value = value - np.einsum("cti,ct->ti", X, coefficients @ self.course(self.times).T)
+        y = self.y - self.course.explainable(value)
+        return Panel(self.space, self.course, X, y, self.prior, self.mean.anchor)
 
     def prior_draws(self, size: int, seed: int) -> tuple[Floats, dict[str, Floats]]:
         """Coefficients as (draws, columns, curves), and hyperparameters by name."""

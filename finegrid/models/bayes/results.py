@@ -7,7 +7,6 @@ import pandas as pd
 from scipy import special
 
 from finegrid.core.arrays import Floats, Labels
-from finegrid.core.autoregression import autoregressive_paths
 from finegrid.core.times import Times
 from finegrid.models.bayes.field import draw_field, evaluate
 from finegrid.models.bayes.memo import Memo
@@ -34,7 +33,9 @@ class Results:
         self.ids = [str(unit) for unit in ids]
         taken = {"intercept", *Hyper._fields}
         names = (layer.name for layer in support.layers)
-        self.names = ["intercept", *(f"{n} (layer)" if n in taken else n for n in names)]
+        columns = ["intercept", *(f"{n} (layer)" if n in taken else n for n in names)]
+        reported, self.contrasts = support.contrasts
+        self.names = [columns[column] for column in reported]
         self._replicates = Memo(1)
 
     def draws(self, size: int, seed: int) -> pd.DataFrame:
@@ -109,15 +110,18 @@ class Results:
         return xr.DataTree.from_dict(groups)
 
     def _frame(self, coefficients: Floats, hyper: dict[str, Floats]) -> pd.DataFrame:
-        steady = (coefficients + self.posterior.problem.prior_mean)[:, :, 0]
-        return pd.DataFrame(steady, columns=self.names).assign(**hyper)
+        return pd.DataFrame(self._steady(coefficients), columns=self.names).assign(**hyper)
+
+    def _steady(self, coefficients: Floats) -> Floats:
+        return (coefficients + self.posterior.problem.prior_mean)[:, :, 0] @ self.contrasts.T
 
     def _parameters(self, coefficients: Floats, hyper: dict[str, Floats]) -> dict[str, Any]:
         problem = self.posterior.problem
         variables: dict[str, Any] = {name: ((), values) for name, values in hyper.items()}
-        variables["coefficient"] = ("layer",), (coefficients + problem.prior_mean)[:, :, 0]
-        if problem.curves.terms:
-            variables["coefficient_by_time"] = ("layer", "time"), problem.by_step(coefficients)
+        variables["coefficient"] = ("layer",), self._steady(coefficients)
+        if problem.course.terms:
+            by_step = self.contrasts @ problem.by_step(coefficients)
+            variables["coefficient_by_time"] = ("layer", "time"), by_step
         return variables
 
     def _simulate(self, states: list[State], rng: np.random.Generator) -> Floats:
@@ -130,8 +134,10 @@ class Results:
             trend = (problem.y if state.latent is None else state.latent) - posterior.residual(
                 state
             )
-            own = autoregressive_paths(problem.times, state.hyper.rho, len(space.sites), rng)
-            signal = trend + space.spread(field) + state.hyper.unit_sd * space.scales * own
+            own = problem.course.paths(
+                problem.times, state.hyper.rho, state.hyper.unit_sds, len(space.sites), rng
+            )
+            signal = trend + space.spread(field) + space.scales * own
             responses[index] = posterior.observe(signal, state.hyper, rng)
         return responses
 

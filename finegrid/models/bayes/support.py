@@ -1,6 +1,7 @@
 """How a density on cells relates to a count per unit."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from copy import copy
 from typing import Any, Self
 
@@ -20,6 +21,8 @@ SAMPLE_VALUES = 600_000
 OFFSET = 0.2
 # The density, as a share of the mean, at which softplus turns from exponential to linear.
 BEND = 0.25
+# Changes in logs from step to step that are too small to tell units apart by.
+LEAST_SWING = 0.025
 
 
 def softplus(values: Floats) -> Floats:
@@ -67,6 +70,8 @@ class Support(ABC):
     limits: Floats
     offset: Floats
     baseline: Floats
+    # For each group of shares that add up to one, their positions, the reference class first.
+    compositions: list[list[int]]
 
     def __init__(self, region: Region, counted: bool) -> None:
         self.layers, self.counted = region.layers, counted
@@ -113,7 +118,7 @@ class Support(ABC):
     def _place(self, region: Region) -> None:
         """Set each unit's offset and baseline."""
 
-    def _standardise(self, values: list[Floats], weights: Floats) -> None:
+    def _standardise(self, region: Region, values: list[Floats], weights: Floats) -> None:
         """Learn each layer's mean and SD from its values (steps, rows). A constant one is muted."""
         centre, sd = np.zeros(len(values)), np.zeros(len(values))
         weights = weights / weights.sum()
@@ -121,6 +126,37 @@ class Support(ABC):
             centre[index] = (rows @ weights).mean()
             sd[index] = np.sqrt(((rows - centre[index]) ** 2 @ weights).mean())
         self.centre, self.sd = centre, np.where(sd > 1e-6 * np.abs(centre), sd, np.inf)
+        self.compositions = [
+            varying
+            for group in _compositions(region)
+            if len(varying := [index for index in group if np.isfinite(self.sd[index])]) > 1
+        ]
+
+    @property
+    def contrasts(self) -> tuple[list[int], Floats]:
+        """The columns that are reported, and the matrix that turns coefficients into theirs.
+
+        Shares that add up to one are identified only against each other, so each is told as the
+        effect of taking the place of the reference class.
+        """
+        matrix = np.eye(1 + len(self.layers))
+        for reference, *others in self.compositions:
+            matrix[np.add(others, 1), reference + 1] = -self.sd[others] / self.sd[reference]
+        references = [group[0] + 1 for group in self.compositions]
+        reported = [column for column in range(len(matrix)) if column not in references]
+        return reported, matrix[reported]
+
+
+def _compositions(region: Region) -> Iterator[list[int]]:
+    """The shares of one covariate, if they add up to one, by how much of the count they hold."""
+    groups: dict[str, list[int]] = {}
+    for index, layer in enumerate(region.layers):
+        if layer.nature == "share" and not layer.timed:
+            groups.setdefault(layer.name.partition(".")[0], []).append(index)
+    for group in groups.values():
+        shares = region.panel[:, 0, group]
+        if np.allclose(shares.sum(axis=1), 1, atol=0.01):
+            yield [group[at] for at in np.argsort(-np.nanmean(region.counts, axis=1) @ shares)]
 
 
 class UnitSupport(Support):
@@ -135,7 +171,7 @@ class UnitSupport(Support):
         self._place(region)
         # The form explodes on extreme cells. This only keeps the numbers finite.
         self.ceiling = float(np.nanmax(self.response) + np.log(1e4))
-        self._standardise(list(region.panel[:, self.steps].T), np.ones(len(region)))
+        self._standardise(region, list(region.panel[:, self.steps].T), np.ones(len(region)))
         self.limits = np.tile([-np.inf, np.inf], (len(self.layers), 1))
 
     def mean(self, region: Region) -> Mean:
@@ -166,7 +202,7 @@ class CellSupport(Support):
             np.array([cells.column(layer, s) for s in (steps if layer.timed else [0])], np.float64)
             for layer in self.layers
         ]
-        self._standardise(values, cells.area)
+        self._standardise(region, values, cells.area)
         # A layer that the training cells barely have says nothing about far larger values.
         ends = np.array([(rows.min(), rows.max()) for rows in values]).reshape(-1, 2)
         self.limits = 2 * ends - ends[:, ::-1]
@@ -178,9 +214,8 @@ class CellSupport(Support):
         changes -= ratio(np.nansum(changes, axis=1), known.sum(axis=1))[:, None]
         swing = ratio(np.nansum(changes**2, axis=0), known.sum(axis=0), np.nan)
         usual = np.nanmedian(swing) if known.any() else 0.0
-        # Below the smallest nugget, differences between units do not matter.
-        usual = max(usual, SummedMean.tolerance**2 / 4)
-        return np.sqrt((1 + np.nan_to_num(swing / usual, nan=1)) / 2)
+        usual = max(usual, LEAST_SWING**2)
+        return np.sqrt((3 + np.nan_to_num(swing / usual, nan=1)) / 4)
 
     def mean(self, region: Region) -> Mean:
         cells = self.sample(region)
@@ -206,9 +241,6 @@ class SummedMean:
     linear, level, effect = False, 1.0, 1.0
     # Left free, the field takes over the overall level, and the offset then poses as a count.
     anchor = 0.05**-2
-    # AR(1) takes every smooth change from step to step as new evidence. With no nugget, the
-    # coefficients would chase those changes and neglect where the counts lie.
-    tolerance = 0.05
 
     def __init__(self, cells: Cells, design: Design, scale: float, offset: Floats) -> None:
         self.design, self.offset, self.columns = design, offset, len(design.timed)

@@ -72,7 +72,7 @@ class Case:
         in_space = loading @ matern(points, points, hyper.range, fit.smoothness) @ loading.T
         known = self.X[np.isfinite(self.y)]
         X = np.insert((self.X - known.mean(axis=0)) / known.std(axis=0), 0, 1, axis=2)
-        design = X[..., None] * problem.curves(times)[:, None, :]
+        design = X[..., None] * problem.course(times)[:, None, :]
         design = (design * problem.prior.coefficient_sd(hyper, problem.shape)).reshape(
             self.y.size, -1
         )

@@ -41,3 +41,16 @@ def test_piemonte_matches_the_published_posterior(data):
         assert published.loc[name, "q025"] < values.mean() < published.loc[name, "q975"]
     assert np.sqrt(np.mean(error**2)) <= 0.37
     assert np.mean(np.abs(error) < 1.96 * np.sqrt(variance[known])) >= 0.88
+
+
+@pytest.mark.slow
+def test_piemontes_fixed_effects_match_under_wide_priors(data):
+    folder = data / "piemonte_pm10"
+    sites, X, y = stations(folder / "Piemonte_data_byday.csv")
+    X = (X - X.mean(axis=(0, 1))) / X.std(axis=(0, 1))
+    wide = {"coefficient_sd": 30, "intercept": (0, 30)}
+    fit = SpaceTimeRegression(unit_term=False, priors=wide).fit(sites, range(182), X, y)
+    published = pd.read_csv(folder / "reference_posterior.csv")[:9]
+    # The published means are rounded to two decimals.
+    miss = np.abs(np.append(fit.intercept_, fit.coefficients_) - published["mean"]) - 0.005
+    assert (miss < 0.75 * published["sd"]).all()
