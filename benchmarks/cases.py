@@ -19,6 +19,11 @@ from finegrid.study.document import load_study
 HELSINKI_DUMMY_CELL = 27699
 HELSINKI_PEOPLE_PER_PERCENT = 11_215.67
 NAMES = ("kashiwa_25m", "kashiwa_coarse", "helsinki", "helsinki_coarse", "helsinki_hourly")
+CITIES = (
+    *("cambridge_ma", "flanders", "iquique", "liverpool", "newport", "north_england_electricity"),
+    *("oslo", "porto", "rio", "sao_paulo", "seoul_hourly", "taipei", "tokyo_west", "wellington"),
+)
+STATIC = tuple(name for name in (*NAMES, *CITIES) if "hourly" not in name)
 PLANS = ("monocentric", "polycentric", "coastal")
 
 

@@ -12,6 +12,6 @@ study = finegrid.Study(
 )
 run = finegrid.compare(study, ["additive"])
 
-print(run.scores[["covariates", "r2", "rmse"]].round(3))
-print(run.shapley.round(3))  # each set's share of R2, over all orders of entry
+print(run.scores[["model", "covariates", "rank", "skill", "r2"]].round(3))
+print(run.shapley.round(3))  # each set's share of the skill, over all orders of entry
 print(run.set_differences.round(3).to_string())  # whether its gain is more than chance

@@ -10,7 +10,7 @@ MODELS = ["area", "lm", "rf", "additive"]
 study = finegrid.load_study(finegrid.simulate("city").with_name("study_residents.toml"))
 run = finegrid.compare(study.replace(compare={"ablation": "full", "folds": 5}), MODELS)
 
-table = run.scores.set_index("model")[["r2", "rmse"]]
+table = run.scores.set_index("model")[["rank", "skill", "r2"]]
 for model in MODELS:
     mapped = finegrid.make_map(study, model)
     scores = finegrid.score(mapped, "city/truth/blocks.parquet", "population")

@@ -21,7 +21,7 @@ app = typer.Typer(
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at this address.")
 ]
-SCORES = ["model", "covariates", "r2", "rmse", "mae", "status"]
+SCORES = ["model", "covariates", "rank", "skill", "r2", "rmse", "mae", "status"]
 
 
 @app.command()

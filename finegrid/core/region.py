@@ -144,6 +144,10 @@ class Region:
         """
         return replace(self, zonal=self.zonal.sample(max_cells, tuple(extra)))
 
+    def at_unit_means(self) -> Self:
+        """This region with one cell per unit: at its centre, with its area and layers' means."""
+        return replace(self, zonal=self.zonal.at_unit_means())
+
     def cells(self) -> Cells:
         """All cells at once. This is for samples; otherwise go by `blocks`."""
         if len(self.zonal.blocks) > 1:

@@ -87,6 +87,16 @@ class ZonalStatistics:
             sample = self.samples[max_cells, frozenset(extra)] = self._draw(max_cells, extra)
             return sample
 
+    def at_unit_means(self) -> "ZonalStatistics":
+        cells = self.sample(FIRST_SAMPLE, ()).load(0)
+        distance = np.linalg.norm(cells.grid.xy(cells.cell) - self.xy[cells.unit], axis=1)
+        order = np.lexsort((distance, cells.unit))
+        unit, first = np.unique(cells.unit[order], return_index=True)
+        means = {layer: values.astype(np.float32) for layer, values in self.statistics.items()}
+        own = np.ones(len(unit), bool)
+        block = Block(cells.grid, unit, cells.cell[order[first]], self.area, own, means, True)
+        return replace(self, blocks=[block], pieces=own.astype(int), samples={})
+
     def _draw(self, max_cells: int, extra: tuple[Layer, ...]) -> "ZonalStatistics":
         quota, layers = cells_per_unit(self.pieces, max_cells), (*self.statistics, *extra)
 

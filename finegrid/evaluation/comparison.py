@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,9 @@ from finegrid.core.region import Region
 from finegrid.evaluation.ablation import Selection
 from finegrid.evaluation.failures import Failure, attempt
 from finegrid.evaluation.holdouts import FromParents, Holdout
+from finegrid.evaluation.ranking import nearest_others, pair_error, pair_losses, ranks, skill
 from finegrid.evaluation.resuming import FinishedFits, key_of, resumable
+from finegrid.models.area import Area
 from finegrid.models.base import Model, Predictive
 from finegrid.models.cross_fitting import cross_fit
 from finegrid.models.linear import Linear
@@ -54,7 +56,11 @@ class _Fit:
         units, predicted = self.holdout.predict(fitted, region)
         # Shares of a parent's known total are not what a model's own distribution describes.
         own = isinstance(fitted, Predictive) and not isinstance(self.holdout, FromParents)
-        return units, predicted, own_checks(fitted, region.subset(units)) if own else None
+        checks = own_checks(fitted, region.subset(units)) if own else None
+        # Nor does it describe a prediction that lies far beyond it, as sums over cells can.
+        if checks is not None and np.nansum(predicted) > 2 * checks[..., CHECKS.index("q95")].sum():
+            checks = None
+        return units, predicted, checks
 
 
 @dataclass(frozen=True)
@@ -80,19 +86,21 @@ def cross_validate(
     Given `inputs`, a hash of all that the region was built from, an interrupted call can resume.
     """
     pairs = list(product(models, selections))
-    rivals = [(models[name], selection) for name, selection in pairs]
-    # The yardstick of `relative_rmse` is fitted only if it is not among them.
-    yardstick = Linear(), Selection(tuple(region.sets[:1]))
-    kinds = [(key_of(model) or id(model), each.sets) for model, each in (*rivals, yardstick)]
-    if (baseline := kinds.index(kinds[-1])) == len(rivals):
-        rivals.append(yardstick)
-    outcomes = _outcomes(region, [_Fit(*x, each) for x in rivals for each in holdouts], inputs)
-    groups = [outcomes[at : at + len(holdouts)] for at in range(0, len(outcomes), len(holdouts))]
+    yardsticks = [(Area(), Selection(())), (Linear(), Selection(tuple(region.sets[:1])))]
+    rivals = [*((models[name], selection) for name, selection in pairs), *yardsticks]
+    # Equal fits are made once, and area weighting is the same under every selection.
+    kinds = [(key_of(x) or id(x), () if type(x) is Area else each.sets) for x, each in rivals]
+    due = {kind: rivals[kinds.index(kind)] for kind in kinds}
+    fits = [_Fit(*rival, holdout) for rival in due.values() for holdout in holdouts]
+    outcomes, neighbours = iter(_outcomes(region, fits, inputs)), nearest_others(region.xy)[1]
+    groups = {kind: list(islice(outcomes, len(holdouts))) for kind in due}
+    scored = {kind: _predictions(region, group, neighbours) for kind, group in groups.items()}
+    by_area, linear = (scored[kind] for kind in kinds[-2:])
 
     rows, tables = [], []
-    for (name, selection), group in zip(pairs, groups, strict=False):
-        keys = {"model": name, "covariates": selection.name}
-        table = _with_intervals(_predictions(region, group), region)
+    for (name, selection), kind in zip(pairs, kinds, strict=False):
+        keys, group = {"model": name, "covariates": selection.name}, groups[kind]
+        table = _with_intervals(scored[kind], region)
         worst = next((each for each in group if each.status != "ok"), group[0])
         if worst.status == "failed":
             log.warning("%s failed on %s: %s", name, selection.name, worst.reason)
@@ -101,11 +109,13 @@ def cross_validate(
             "status": worst.status,
             "reason": worst.reason,
         }
+        error = pair_error(table["pair_loss"])
+        summary |= {"pair_error": error, "skill": skill(error, pair_error(by_area["pair_loss"]))}
         rows.append(keys | _scores(table) | _calibration(table) | summary)
         tables.append(table.assign(**keys)[[*keys, *table]])
     table = pd.DataFrame(rows)
-    relative = table["rmse"] / _scores(_predictions(region, groups[baseline]))["rmse"]
-    table.insert(5, "relative_rmse", relative)
+    table.insert(5, "relative_rmse", table["rmse"] / _scores(linear)["rmse"])
+    table["rank"] = ranks(table["pair_error"])
     predictions = pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
     return Comparison(table, predictions, _displaced(region, selections, holdouts))
 
@@ -117,7 +127,7 @@ def on_all_sets(scores: pd.DataFrame) -> pd.DataFrame:
 
 def _outcomes(region: Region, fits: Sequence[_Fit], inputs: str | None) -> list[_Outcome]:
     """Run the fits that no interrupted call has finished. A failed one is always tried again."""
-    data = inputs and key_of(inputs, region.member, region.counts, region.layers)
+    data = inputs and key_of(inputs, region.member, region.counts, region.layers, region.pieces)
     finished = FinishedFits(data, {id(fit.model): fit.model for fit in fits}.values())
     keys = [data and key_of(fit.selection, fit.holdout) for fit in fits]
     kept = [finished.recall(fit.model, key) for fit, key in zip(fits, keys, strict=True)]
@@ -156,7 +166,7 @@ def _outcome(steps: int, fit: Callable[[], tuple]) -> tuple[_Outcome, list[Messa
     return _Outcome(units, predicted, seconds, checks=checks), messages
 
 
-def _predictions(region: Region, outcomes: Sequence[_Outcome]) -> pd.DataFrame:
+def _predictions(region: Region, outcomes: Sequence[_Outcome], neighbours: Ints) -> pd.DataFrame:
     """One row per scored unit and step. It is empty if any fold is missing: a score over the
     other folds could not be compared with the rest."""
     steps = len(region.times)
@@ -178,7 +188,19 @@ def _predictions(region: Region, outcomes: Sequence[_Outcome]) -> pd.DataFrame:
     if len(checks) == len(outcomes):
         table[list(CHECKS)] = np.concatenate(checks)
     complete = all(each.status == "ok" for each in outcomes)
+    table["pair_loss"] = _pair_losses(region, table["predicted"], units, neighbours)
     return table.dropna(subset=["observed", "predicted"]) if complete else table.iloc[:0]
+
+
+def _pair_losses(region: Region, predicted: pd.Series, units: Ints, neighbours: Ints) -> Floats:
+    """A unit that is predicted several times meets its neighbours' predictions of the same turn."""
+    values = predicted.to_numpy().reshape(len(units), len(region.times))
+    turn, losses = pd.Series(units).groupby(units).cumcount().to_numpy(), np.empty(values.shape)
+    for rows in (turn == each for each in np.unique(turn)):
+        panel = np.full(region.counts.shape, np.nan)
+        panel[units[rows]] = values[rows]
+        losses[rows] = pair_losses(region.counts, panel, neighbours)[units[rows]]
+    return losses.ravel()
 
 
 def _scores(predictions: pd.DataFrame) -> dict[str, float]:

@@ -1,95 +1,116 @@
-"""Whether one model, or one covariate selection, really predicts better than another."""
+"""Whether one model, or one covariate selection, really maps better than another."""
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.spatial.distance import cdist
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, Labels
 from finegrid.core.folds import compact_groups
-from finegrid.core.region import Region
 from finegrid.evaluation.ablation import Selection
-from finegrid.evaluation.ranking import SKILL, squared_errors
+from finegrid.evaluation.ranking import nearest_others
 
-RESAMPLES = 4000
 LEVEL = 0.95
-FEWEST_CLUSTERS = 5
-COLUMNS = ["first", "second", "rmse_first", "rmse_second", "change", "low", "high", "significant"]
+FEWEST_CLUSTERS, CLUSTERS = 5, 12
+# Errors are taken to correlate over this share of the study's width, and scores also over this
+# share of the distance to a unit's furthest neighbour, with which it is scored.
+REACH, SHARED = 0.12, 0.7
+MOST_UNITS = 1500
+COLUMNS = ["first", "second", "error_first", "error_second", "change", "low", "high", "significant"]
 
 
-def unit_clusters(region: Region, *, seed: int = 0) -> pd.Series:
-    """Compact groups of units, by unit id. Their number and their size both grow with the study."""
-    # Few, large clusters lose a little power, and raise fewer false alarms where errors cluster.
-    groups = max(math.ceil(0.7 * math.sqrt(len(region))), 8)
-    return pd.Series(compact_groups(region.xy, groups, seed=seed), region.units.ids)
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """Compact groups of units, by unit id.
+
+    Errors cross their borders too, so a standard error from them is too small by `inflation`.
+    """
+
+    labels: pd.Series
+    inflation: float
+
+    @classmethod
+    def of(cls, ids: Labels, xy: Floats, *, seed: int = 0) -> Self:
+        labels = compact_groups(xy, CLUSTERS, seed=seed)
+        width, radius = np.sqrt(12 * xy.var(axis=0).mean()), np.median(nearest_others(xy)[0][:, -1])
+        reach = math.hypot(REACH * width, SHARED * radius) or 1.0
+        some = np.random.default_rng(seed).permutation(len(xy))[:MOST_UNITS]
+        member = np.eye(size := labels.max() + 1)[labels[some]]
+        covariance = member.T @ np.exp(-((cdist(xy[some], xy[some]) / reach) ** 2)) @ member
+        estimated = (size * np.trace(covariance) - covariance.sum()) / (size - 1)
+        inflation = math.sqrt(covariance.sum() / estimated) if estimated > 1e-9 else math.inf
+        return cls(pd.Series(labels, ids), max(inflation, 1.0))
+
+    def __len__(self) -> int:
+        return self.labels.nunique()
 
 
 def paired_differences(
     predictions: pd.DataFrame,
     by: str,
-    clusters: pd.Series,
+    clusters: Clusters,
     pairs: Iterable[tuple[str, str]] | None = None,
     *,
-    seed: int = 0,
+    families: int = 1,
+    by_rmse: bool = False,
 ) -> pd.DataFrame:
-    """The relative change in RMSE from the second of a pair to the first, with a 95% interval.
+    """The relative change in pair error (or RMSE) from the second of a pair to the first.
 
-    Pairs are values of the column `by`: by default all of them, the better one first. Whole
-    clusters of units are resampled, since neighbours, and the time steps of a unit, err alike.
+    Pairs are values of the column `by`: by default all of them, the better one first. The
+    intervals of all pairs, and of as many in each of the other `families`, hold together at 95%.
     """
-    squared = squared_errors(predictions)
-    cluster = predictions["unit"].map(clusters)
-    sse = squared.groupby([cluster, predictions[by]]).sum().unstack()
-    if len(sse) < FEWEST_CLUSTERS:
+    # Either error is a power of a mean loss.
+    losses = (
+        (predictions["predicted"] - predictions["observed"]) ** 2
+        if by_rmse
+        else predictions["pair_loss"]
+    )
+    power = 0.5 if by_rmse else 2
+    cluster = predictions["unit"].map(clusters.labels)
+    sums = losses.groupby([cluster, predictions[by]]).sum().unstack()
+    if (size := len(sums)) < FEWEST_CLUSTERS:
         return pd.DataFrame(columns=COLUMNS)
-    rmse = np.sqrt(squared.groupby(predictions[by]).mean()).sort_values(kind="stable")
-    size = len(sse)
-    drawn = np.random.default_rng(seed).multinomial(size, np.full(size, 1 / size), RESAMPLES)
-    tiny = np.finfo(float).eps * (sse.to_numpy().max() or 1)
-    rows = []
-    for first, second in combinations(rmse.index, 2) if pairs is None else pairs:
-        if first in sse and second in sse:
-            top, bottom = sse[first].to_numpy() + tiny, sse[second].to_numpy() + tiny
-            changes = np.sqrt((drawn @ top) / (drawn @ bottom)) - 1
-            tail = _tail((top / top.sum() + bottom / bottom.sum()) / 2)
-            low, high = np.quantile(changes, [tail, 1 - tail]).round(6)
-            change = math.sqrt(top.sum() / bottom.sum()) - 1
-            rows.append(
-                (first, second, rmse[first], rmse[second], change, low, high, low * high > 0)
-            )
+    sums += np.finfo(float).eps * (sums.to_numpy().max() or 1)
+    errors = (losses.groupby(predictions[by]).mean() ** power).sort_values(kind="stable")
+    pairs = combinations(errors.index, 2) if pairs is None else pairs
+    pairs = [(first, second) for first, second in pairs if first in sums and second in sums]
+    tail = (1 - LEVEL) / 2 / max(families * len(pairs), 1)
+    shares, rows = sums / sums.sum(), []
+    for first, second in pairs:
+        change = power * math.log(sums[first].sum() / sums[second].sum())
+        sd = power * math.sqrt(size / (size - 1) * ((shares[first] - shares[second]) ** 2).sum())
+        # Where a few clusters hold most of the error, the others hardly count.
+        effective = 4 / ((shares[first] + shares[second]) ** 2).sum()
+        margin = (
+            -special.stdtrit(max(effective - 1, 1), tail) * clusters.inflation * sd if sd else 0
+        )
+        low, high = np.expm1(np.minimum([change - margin, change + margin], 99)).round(6)
+        both = first, second, errors[first], errors[second]
+        rows.append((*both, math.expm1(change), low, high, low * high > 0))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _tail(shares: Floats) -> float:
-    """The share of resamples to leave out at each end, given each cluster's share of the error.
-
-    Percentiles of few clusters are too narrow, so they are widened as a t interval would be.
-    Where a few clusters hold most of the error, the others hardly count.
-    """
-    effective = max(1 / float(shares @ shares), 2.0)
-    t = special.stdtrit(effective - 1, (1 - LEVEL) / 2)
-    return special.ndtr(t * math.sqrt(effective / (effective - 1)))
-
-
 def model_differences(
-    predictions: pd.DataFrame, selection: Selection, clusters: pd.Series, *, seed: int = 0
+    predictions: pd.DataFrame, selection: Selection, clusters: Clusters
 ) -> pd.DataFrame:
     """Every pair of models under one selection."""
     rows = predictions[predictions["covariates"] == selection.name]
-    return paired_differences(rows, "model", clusters, seed=seed)
+    return paired_differences(rows, "model", clusters)
 
 
 def set_differences(
-    predictions: pd.DataFrame,
-    selections: Sequence[Selection],
-    clusters: pd.Series,
-    *,
-    seed: int = 0,
+    predictions: pd.DataFrame, selections: Sequence[Selection], clusters: Clusters
 ) -> pd.DataFrame:
-    """For each model and set, the largest selection that was tried both with and without it."""
+    """For each model and set, the largest selection that was tried both with and without it.
+
+    A model that ignores its covariates is left out.
+    """
     names = {each.sets: each.name for each in selections}
     pairs = {}
     for sets in sorted(names, key=len):
@@ -97,35 +118,39 @@ def set_differences(
             if (rest := tuple(each for each in sets if each != name)) in names:
                 pairs[name] = names[sets], names[rest]
     added = {pair: name for name, pair in pairs.items()}
+    models = [
+        (model, own)
+        for model, own in predictions.groupby("model", sort=False)
+        if own.groupby("covariates")["pair_loss"].sum().nunique() > 1
+    ]
     rows = [
         (model, added[row[:2]], *row)
-        for model, own in predictions.groupby("model", sort=False)
-        for table in [paired_differences(own, "covariates", clusters, added, seed=seed)]
+        for model, own in models
+        for table in [paired_differences(own, "covariates", clusters, added, families=len(models))]
         for row in table.itertuples(index=False)
     ]
     return pd.DataFrame(rows, columns=["model", "set", *COLUMNS])
 
 
 def shapley_shares(scores: pd.DataFrame, selections: Sequence[Selection]) -> pd.DataFrame:
-    """Each set's mean gain in R2 over all orders of entry, counting no covariates as R2 = 0.
+    """Each set's mean gain in skill, and in R2, over all orders of entry. No covariates count as 0.
 
-    The gains add up to the R2 of all sets. A model needs a score for every subset, and one that
-    ignores its covariates has no shares.
+    The gains add up to the score of all sets, and `share` is that of the skill. A model needs a
+    score for every subset, and one that ignores its covariates has no shares.
     """
     sets, rows = selections[-1].sets if selections else (), []
-    for model, own in scores.groupby("model", sort=False):
-        r2 = own.set_index("covariates")[SKILL].dropna()
-        value = {frozenset(each.sets): r2[each.name] for each in selections if each.name in r2}
-        value[frozenset()] = 0.0
-        if r2.nunique() < 2 or len(value) < 2 ** len(sets):
+    for model, own in scores.groupby("model", sort=False) if sets else ():
+        table = own.set_index("covariates")[["skill", "r2"]].dropna(subset="skill")
+        named = {frozenset(each.sets): each.name for each in selections if each.name in table.index}
+        value = {subset: table.loc[name].to_numpy() for subset, name in named.items()}
+        value[frozenset()] = np.zeros(2)
+        if table["skill"].nunique() < 2 or len(value) < 2 ** len(sets):
             continue
         for name in sets:
-            gain = sum(
-                (value[others | {name}] - value[others])
-                / (len(sets) * math.comb(len(sets) - 1, len(others)))
-                for others in value
-                if name not in others
-            )
-            total = value[frozenset(sets)]
-            rows.append((model, name, gain, gain / total if total > 0 else np.nan))
-    return pd.DataFrame(rows, columns=["model", "set", "r2_gain", "share"])
+            gains = np.zeros(2)
+            for others in (each for each in value if name not in each):
+                orders = len(sets) * math.comb(len(sets) - 1, len(others))
+                gains += (value[others | {name}] - value[others]) / orders
+            total = value[frozenset(sets)][0]
+            rows.append((model, name, *gains, gains[0] / total if total > 0 else np.nan))
+    return pd.DataFrame(rows, columns=["model", "set", "skill_gain", "r2_gain", "share"])

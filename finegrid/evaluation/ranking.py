@@ -1,19 +1,67 @@
-"""Which error ranks models. Leaders, tests of differences and Shapley shares all ask here."""
+"""The score that ranks models: how well their predictions split the total of two neighbours.
 
+That is the job of a map, one level up. Unlike R2 it gives no credit for a regional level, which
+allocation fixes anyway, and it means the same where all units hold about equal counts.
+"""
+
+import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
-# Columns of a table of scores: the error that ranks, and the skill that sets share out.
-ERROR, SKILL = "rmse", "r2"
+from finegrid.core.arrays import Floats, Ints, ratio
+
+NEIGHBOURS = 12
 
 
-def squared_errors(predictions: pd.DataFrame) -> pd.Series:
-    """For each prediction, the term of which `ERROR` is the root mean."""
-    return (predictions["predicted"] - predictions["observed"]) ** 2
+def nearest_others(xy: Floats) -> tuple[Floats, Ints]:
+    """Each unit's distances to its neighbours, and their positions."""
+    size = min(NEIGHBOURS + 1, len(xy))
+    distance, nearest = KDTree(xy).query(xy, range(1, size + 1))
+    # Among units with one centre, a unit need not come first.
+    itself = nearest == np.arange(len(xy))[:, None]
+    others = np.argsort(itself, axis=1, kind="stable")[:, :-1]
+    return np.take_along_axis(distance, others, 1), np.take_along_axis(nearest, others, 1)
+
+
+def pair_losses(observed: Floats, predicted: Floats, neighbours: Ints) -> Floats:
+    """The root of the count that lands on the wrong side, averaged over a unit's neighbours.
+
+    The root keeps a few large or odd units from deciding. All are (units, time steps), and NaN
+    where there is nothing to score.
+
+    >>> pair_losses(np.array([[30.0], [12]]), np.array([[7.0], [7]]), np.array([[1], [0]])).tolist()
+    [[3.0], [3.0]]
+    """
+    sums, pairs = np.zeros((2, *observed.shape))
+    for other in neighbours.T:
+        together = predicted + predicted[other]
+        wrong = observed - (observed + observed[other]) * ratio(predicted, together, 0.5)
+        scored = np.isfinite(wrong + together)
+        sums += np.sqrt(np.abs(wrong), where=scored, out=np.zeros_like(sums))
+        pairs += scored
+    return ratio(sums, pairs, np.nan)
+
+
+def pair_error(losses: Floats | pd.Series) -> float:
+    """The typical count on the wrong side: the square of the mean of `pair_losses`."""
+    return float(pd.Series(np.ravel(losses), dtype=float).mean() ** 2)
+
+
+def skill(error: float, by_area: float) -> float:
+    """The share of area weighting's pair error that a model removes."""
+    return 1 - error / by_area if by_area > 0 else np.nan if np.isnan(error) else 0.0
+
+
+def ranks(errors: pd.Series) -> pd.Series:
+    """1 for the least error, and none for no error. Of equal ones, the earlier comes first."""
+    order = errors.rank(method="first")
+    return order if order.hasnans else order.astype(int)
 
 
 def ranked(scores: pd.DataFrame) -> pd.DataFrame:
-    """The rows that have a score, the best first."""
-    return scores.dropna(subset=ERROR).sort_values(ERROR, kind="stable")
+    """The rows that have a score, the best first. Tables without ranks go by RMSE."""
+    by = "rank" if "rank" in scores else "rmse"
+    return scores.dropna(subset=by).sort_values(by, kind="stable")
 
 
 def best_rows(scores: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """`finegrid simulate` and `finegrid demo`: the simulated city, and a whole study of it."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from finegrid.core.allocation import allocate
 from finegrid.covariates import imagery
-from finegrid.evaluation.comparison import cross_validate
+from finegrid.evaluation.comparison import cross_validate, on_all_sets
 from finegrid.experiments import city
 from finegrid.io.writers import write_geotiff
 from finegrid.models.area import Area
@@ -17,7 +18,7 @@ from finegrid.models.proportional import Proportional
 from finegrid.report.posterior import forms_section
 from finegrid.runs.base import Run
 from finegrid.runs.compare_run import CompareRun
-from finegrid.runs.comparing import compare
+from finegrid.runs.comparing import compare, own_skill
 from finegrid.runs.folders import staged_folder
 from finegrid.runs.mapping import make_map
 from finegrid.runs.scoring import score
@@ -28,7 +29,13 @@ from finegrid.runtime.messages import all_notes, noting
 from finegrid.study.document import Study, load_study
 
 log = logging.getLogger(__name__)
-PAPERS_BAYES = {"support": "unit", "unit_term": False, "time_terms": 0}
+PAPERS_FORMS: dict[str, dict[str, Any]] = {
+    "lm": {"weighting": "equal"},
+    "gtwr": {"weighting": "equal"},
+    "bayes": {"support": "unit", "unit_term": False, "time_terms": 0},
+    "rf": {"robust": False},
+    "xgboost": {"robust": False},
+}
 
 
 def simulate(
@@ -60,16 +67,30 @@ def _hourly(folder: Path, record: dict[str, Any]) -> pd.DataFrame:
     record["notes"] = all_notes(compared.manifest, mapped.manifest)
     with noting(record):
         forms = _bayes_forms(compared, folder / "truth")
+        papers = _papers_table(compared)
+        assert mapped.model is not None
+        skill = own_skill(mapped.model, compared.region, study.seed)
+        compared = replace(compared, map_skill=skill)
         compared.write(folder)
         mapped.write(folder)
-    compared.report([forms_section(forms), *mapped.sections()], record).write(folder)
+    compared.report([forms_section(forms, papers), *mapped.sections()], record).write(folder)
     return compared.scores
+
+
+def _papers_table(compared: CompareRun) -> pd.DataFrame:
+    """The paper's five models under its own protocol, beside their default forms under ours."""
+    models = {name: compared.study.model(name, **form) for name, form in PAPERS_FORMS.items()}
+    holdouts, means = next(iter(compared.holdouts.values())), compared.region.at_unit_means()
+    papers = cross_validate(means, models, compared.selections[-1:], holdouts).scores
+    columns = ["model", "r2", "rmse", "mae"]
+    ours = on_all_sets(compared.scores)[columns]
+    return papers[columns].merge(ours, on="model", suffixes=("_paper", ""))
 
 
 def _bayes_forms(compared: CompareRun, truth: Path) -> pd.DataFrame:
     """The default beside the paper's form, on all covariates and the same folds."""
     study, region, full = compared.study, compared.region, compared.selections[-1]
-    model = study.model("bayes", **PAPERS_BAYES)
+    model = study.model("bayes", **PAPERS_FORMS["bayes"])
     paper = cross_validate(region, {"paper": model}, [full], next(iter(compared.holdouts.values())))
     scores = pd.concat([compared.scores, paper.scores])
     scores = scores[scores["covariates"] == full.name].set_index("model").loc[["bayes", "paper"]]

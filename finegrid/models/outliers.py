@@ -104,7 +104,7 @@ def _screen(region: Region, counts: Floats, keep_thin: bool) -> tuple[Floats, La
         # Few whole things scatter widely by chance alone.
         limit[2 * np.abs(np.sqrt(counts) - np.sqrt(typical * fitted)) < LIMIT] = np.inf
     peak = _peaks(region.counts / typical)
-    peak_limit = noise * LIMIT * max(spread, np.quantile(peak, 0.68))
+    peak_limit = noise * LIMIT * max(spread, float(np.quantile(peak, 0.68)))
     reasons = {
         "a sliver": region.area < SLIVER * np.median(region.area),
         ABOVE: _alone(error, limit, density) | ((error > limit) & (fitted < EXPLAINED * y)),

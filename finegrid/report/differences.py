@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from finegrid.evaluation.differences import FEWEST_CLUSTERS, RESAMPLES
+from finegrid.evaluation.differences import FEWEST_CLUSTERS
 from finegrid.report.page import Chart, Section, Table
 from finegrid.report.style import label_rows, legend_below, panels, series_styles, short, styled
 from finegrid.report.words import counted, decimals, joined, percent
@@ -20,15 +20,16 @@ SPLITS = {
     "buffered": "buffered folds",
     "forward": "folds forward in time",
     "coarse_to_fine": "allocation from parents",
+    "cells": "sums over cells",
     "in_sample": "the in-sample protocol",
 }
-# Intervals are drawn up to this change in RMSE, in percent.
+# Intervals are drawn up to this change in pair error, in percent.
 WIDEST = 200
 
 
 @styled
 def differences_figure(differences: pd.DataFrame, models: list[str]) -> Figure:
-    """Under each split, how much higher each model's RMSE is than the best one's."""
+    """Under each split, how much higher each model's pair error is than the best one's."""
     splits = differences.groupby("split", sort=False)
     styles = series_styles(models)
     figure, all_axes = panels(len(splits), columns=2, height=1.1 + 0.3 * len(models))
@@ -40,13 +41,13 @@ def differences_figure(differences: pd.DataFrame, models: list[str]) -> Figure:
             _draw_interval(axes, at, excess, row.significant, styles[row.second])
         label_rows(axes, list(rivals["second"]))
         axes.set_title(f"{SPLITS[split].capitalize()}: against {short(best, 16)}")
-        axes.set_xlabel("Change in RMSE, %")
+        axes.set_xlabel("Change in pair error, %")
     return figure
 
 
 @styled
 def sets_figure(differences: pd.DataFrame, models: list[str]) -> Figure:
-    """The change in each model's RMSE when a covariate set is added."""
+    """The change in each model's pair error when a covariate set is added."""
     sets = list(differences["set"].unique())
     styles = series_styles(models)
     figure, [axes] = panels(height=1.2 + len(sets) * (0.2 + 0.09 * len(models)))
@@ -57,22 +58,22 @@ def sets_figure(differences: pd.DataFrame, models: list[str]) -> Figure:
     for model in differences["model"].unique():
         axes.plot([], [], label=model, **styles[model])
     label_rows(axes, sets)
-    axes.set_xlabel("Change in RMSE when the set is added, % (lower is better)")
+    axes.set_xlabel("Change in pair error when the set is added, % (lower is better)")
     legend_below(figure, axes)
     return figure
 
 
 @styled
 def shapley_figure(shares: pd.DataFrame, models: list[str]) -> Figure:
-    """Each covariate set's part of each model's R2."""
-    gains = shares.pivot(index="set", columns="model", values="r2_gain")
+    """Each covariate set's part of each model's skill."""
+    gains = shares.pivot(index="set", columns="model", values="skill_gain")
     gains = gains.loc[gains.mean(axis=1).sort_values(ascending=False).index]
     figure, [axes] = panels(height=1.3 + 0.35 * len(gains))
     for model, style in series_styles(models).items():
         if model in gains:
             axes.plot(gains[model], range(len(gains)), linestyle="", label=model, **style)
     label_rows(axes, list(gains.index))
-    axes.set_xlabel("Shapley share of R²")
+    axes.set_xlabel("Shapley share of skill")
     legend_below(figure, axes)
     return figure
 
@@ -84,7 +85,11 @@ def differences_section(
     section = Section("Real or chance?")
     by_model = {split: each.set_index("model") for split, each in scores.items()}
     table = pd.DataFrame(
-        {f"{name}_{split}": own[name] for name in ("r2", "rmse") for split, own in by_model.items()}
+        {
+            f"{name}_{split}": own[name]
+            for name in ("skill", "r2", "rmse", "mae")
+            for split, own in by_model.items()
+        }
     )
     if len(differences):
         models = list(table.index)
@@ -92,7 +97,7 @@ def differences_section(
             _verdict(split, pairs) for split, pairs in differences.groupby("split", sort=False)
         ]
         caption = (
-            "Each model against the best, with all covariates. Bars are 95% intervals, cut at "
+            "Each model against the best, with all covariates. Bars are intervals, cut at "
             f"{WIDEST}%. A filled marker is a significant difference, and a hollow one is not."
         )
         section.blocks += [
@@ -100,12 +105,10 @@ def differences_section(
             Table("model_differences", differences, "Every pair of models.", folded=True),
         ]
         section.methods.append(
-            f"The units are cut into {clusters} compact clusters, which are resampled whole "
-            f"{RESAMPLES:,} times, the same for both sides of a pair. A difference is significant "
-            "if its 95% percentile interval, widened for the effective number of clusters, "
-            "excludes zero. The fitted models are taken as given. No correction is made for the "
-            "number of pairs: chance alone marks one equal pair in twenty, and about one in ten "
-            "where errors cluster over long distances."
+            f"Differences are judged by a t test over {clusters} compact clusters of units, whose "
+            "standard error is widened for errors that correlate across clusters. The intervals of "
+            "one table hold together at 95% (Bonferroni), and a difference is significant if its "
+            "interval excludes zero. The fitted models are taken as given."
         )
     elif clusters < FEWEST_CLUSTERS:
         section.findings.append("There are too few units to tell a real difference from chance.")
@@ -125,7 +128,7 @@ def sets_section(differences: pd.DataFrame, shares: pd.DataFrame, models: list[s
     if len(differences):
         section.findings.append(_set_verdict(differences))
         caption = (
-            "Bars are 95% intervals, each for its own pair, and a filled marker is a significant "
+            "The intervals hold together at 95%, and a filled marker is a significant "
             "change. A set is judged beside the others in the table below: one that enters late, "
             "or resembles another, has less to add."
         )
@@ -134,12 +137,12 @@ def sets_section(differences: pd.DataFrame, shares: pd.DataFrame, models: list[s
             Table("set_differences", differences, "The selections compared.", folded=True),
         ]
     if len(shares):
-        gains = shares.groupby("set")["r2_gain"].mean()
+        gains = shares.groupby("set")["skill_gain"].mean()
         section.findings.append(
             f"Over all orders of entry {gains.idxmax()} contributes most: "
-            f"{decimals(gains.max())} of R², averaged over the models."
+            f"{decimals(gains.max())} of skill, averaged over the models."
         )
-        caption = "A set's mean gain in R² over all orders of entry. The gains add up to the R²."
+        caption = "A set's mean gain in skill over all orders of entry. The gains add up."
         section.blocks += [
             Chart(shapley_figure(shares, models), caption),
             Table("shapley", shares, "Shapley shares.", folded=True),
@@ -149,7 +152,7 @@ def sets_section(differences: pd.DataFrame, shares: pd.DataFrame, models: list[s
 
 def _verdict(split: str, pairs: pd.DataFrame) -> str:
     best, real = pairs["first"].iloc[0], pairs[pairs["significant"]]
-    sentence = f"Under {SPLITS[split]}, with all covariates, {best} has the lowest RMSE"
+    sentence = f"Under {SPLITS[split]}, with all covariates, {best} has the highest skill"
     if real.empty:
         return f"{sentence}, but no difference between the models is significant."
     wins = real.groupby("first", sort=False)["second"]
@@ -164,22 +167,22 @@ def _verdict(split: str, pairs: pd.DataFrame) -> str:
 
 
 def _transfer(by_model: Mapping[str, pd.DataFrame]) -> list[str]:
-    """How the leader's R2 holds up under the other splits. A ranking alone would hide a fall."""
-    r2 = pd.DataFrame({split: own["r2"] for split, own in by_model.items()})
-    first = r2.iloc[:, 0].dropna()
-    if first.empty or len(own := r2.loc[first.idxmax()].dropna()) < 2:
+    """How the leader's skill holds up under the other splits. A ranking alone would hide a fall."""
+    skill = pd.DataFrame({split: own["skill"] for split, own in by_model.items()})
+    first = skill.iloc[:, 0].dropna()
+    if first.empty or len(own := skill.loc[first.idxmax()].dropna()) < 2:
         return []
     scores = joined(f"{decimals(value)} under {SPLITS[split]}" for split, value in own.items())
-    sentence = f"The R² of {own.name} is {scores}."
-    if useless := [SPLITS[split] for split in r2 if r2[split].max() <= 0]:
-        sentence += f" Under {joined(useless)} no model does better than the mean count."
+    sentence = f"The skill of {own.name} is {scores}."
+    if useless := [SPLITS[split] for split in skill if skill[split].max() <= 0]:
+        sentence += f" Under {joined(useless)} no model does better than area weighting."
     return [sentence]
 
 
 def _set_verdict(differences: pd.DataFrame) -> str:
     real = differences[differences["significant"].astype(bool)]
     parts = [
-        f"Adding {name} significantly {verb} the RMSE of {joined(rows['model'])}, by "
+        f"Adding {name} significantly {verb} the pair error of {joined(rows['model'])}, by "
         f"{_span(rows['change'].abs())}."
         for verb, side in (("lowers", real["change"] < 0), ("raises", real["change"] > 0))
         for name, rows in real[side].groupby("set", sort=False)

@@ -23,6 +23,8 @@ HYPERPARAMETERS = {
     "field_sd": "SD of the field",
     "unit_sd": "SD of the unit term",
     "nugget_sd": "SD of the nugget",
+    "field_swing_sd": "SD of the field's swings",
+    "unit_swing_sd": "SD of units' own swings",
     "coefficient_sd": "SD of coefficients",
     "drift_sd": "SD of their drift",
 }
@@ -88,15 +90,20 @@ def posterior_section(model: str, draws: ParameterDraws) -> Section:
     return Section("The posterior", [*_coefficients(model, {model: draws.posterior}), chart])
 
 
-def forms_section(scores: pd.DataFrame) -> Section:
+def forms_section(scores: pd.DataFrame, papers: pd.DataFrame) -> Section:
     """`scores` has a row for the default form of `bayes`, then one for the paper's."""
-    table = scores[["r2", "rmse", "mae", "misplaced"]].reset_index(drop=True)
+    table = scores[["skill", "r2", "rmse", "mae", "misplaced"]].reset_index(drop=True)
     table.insert(0, "form", ["default: summed over cells", "paper: log-linear in unit means"])
     caption = (
         "Both forms of bayes on all covariates. The scores are on held-out units. misplaced is the "
         "share of people that the map puts in the wrong block, by the simulated truth."
     )
-    return Section("The paper's Bayesian model", [Table("bayes_forms", table, caption)])
+    protocols = (
+        "The paper's table. Columns that end in _paper have its forms of the models, which predict "
+        "held-out units from unit means. The others have the default forms, summed over cells."
+    )
+    tables = Table("papers_protocol", papers, protocols), Table("bayes_forms", table, caption)
+    return Section("The paper's models", [*tables])
 
 
 def _coefficients(model: str, draws: Mapping[str, pd.DataFrame]) -> list[Any]:
@@ -105,6 +112,7 @@ def _coefficients(model: str, draws: Mapping[str, pd.DataFrame]) -> list[Any]:
     caption = f"Posterior densities of the coefficients of {model}, per SD of each layer"
     caption += ", under each selection of covariates." if len(draws) > 1 else "."
     caption += " Each curve is scaled to its peak, and the layers furthest from zero come first."
+    caption += " Shares that add up to one are told against the class that is not shown."
     if len(layers) > MOST_COEFFICIENTS:
         caption += f" {len(layers) - MOST_COEFFICIENTS} more are not shown."
     return [Chart(coefficients_figure(draws), caption)]

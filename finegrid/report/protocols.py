@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sized
 
 from finegrid.report.differences import SPLITS
+from finegrid.study.protocols import FROM_PARENTS
 from finegrid.study.settings import CompareSettings
 
 _PROTOCOLS = {
@@ -20,7 +21,7 @@ _PROTOCOLS = {
 
 def protocol_text(settings: CompareSettings, holdouts: Mapping[str, Sized]) -> str:
     """How the scores were made, for the methods."""
-    if settings.protocol != "held_out":
+    if settings.protocol in FROM_PARENTS:
         return _PROTOCOLS[settings.protocol]
     first, *others = holdouts
     repeats = 1 if first == "forward" else settings.repeats
@@ -30,4 +31,9 @@ def protocol_text(settings: CompareSettings, holdouts: Mapping[str, Sized]) -> s
     for split in others:
         text += " As a check, the models were scored again with all covariates in "
         text += f"{len(holdouts[split])} {SPLITS[split]}. {_PROTOCOLS[split]}"
+    if settings.protocol == "unit_means":
+        return (
+            f"{text} What is held out is predicted from its unit means, as in the papers, so these "
+            f"scores say nothing of a model's behaviour on cells. Those under {SPLITS['cells']} do."
+        )
     return f"{text} What is held out is predicted cell by cell and summed, and never rescaled."

@@ -87,7 +87,9 @@ def errors_figure(residuals: Residuals, times: Times, models: list[str]) -> Figu
         axes.set_xlabel("Fifths of the units, sparse to dense")
     if timed:
         label_steps(second, times, 4)
-    second.set_ylim(bottom=0)
+    # One wild model must not flatten the others.
+    worst = (residuals.by_time if timed else residuals.by_density).groupby("model")["rmse"].max()
+    second.set_ylim(0, 1.05 * worst[worst <= 5 * worst.min()].max() or 1)
     if lagged:
         all_axes[2].set(title="Correlation of errors", xlabel="Time steps apart")
         all_axes[2].locator_params("x", integer=True, nbins=6)
@@ -107,7 +109,8 @@ def residuals_section(residuals: Residuals, units: Units, models: list[str], bes
     caption = (
         "Bias is the share by which a class's predicted total is too high, drawn up to 300%. The "
         "classes follow the observed density, so even a sound model is too high in the sparsest "
-        "and too low in the densest: compare the models with each other, not with zero."
+        "and too low in the densest: compare the models with each other, not with zero. An RMSE "
+        "over five times the best is not drawn."
     )
     section.blocks.append(Chart(errors_figure(residuals, units.times, models), caption))
     tables = [

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from finegrid.evaluation.comparison import Comparison
-from finegrid.evaluation.ranking import ERROR, best_rows
+from finegrid.evaluation.ranking import NEIGHBOURS, best_rows
 from finegrid.report.page import Chart, Section, Table
 from finegrid.report.style import (
     MUTED,
@@ -25,7 +25,7 @@ from finegrid.report.words import decimals, joined, number, percent
 
 MOST_SELECTIONS = 31
 MOST_POINTS = 6000
-COLUMNS = ["model", "covariates", "r2", "rmse", "mae", "relative_rmse", "r2_sd", "density_r2"]
+COLUMNS = ["rank", "model", "covariates", "skill", "pair_error", "r2", "rmse", "mae"]
 
 
 def selection_labels(names: list[str]) -> dict[str, str]:
@@ -49,24 +49,18 @@ def selection_labels(names: list[str]) -> dict[str, str]:
 
 @styled
 def ablation_figure(scores: pd.DataFrame) -> Figure:
-    """R2, and RMSE relative to the baseline, for each model under each covariate selection."""
+    """Skill and R2, for each model under each covariate selection."""
     labels = selection_labels(list(scores["covariates"].unique()))
+    scores = _complete(scores)
     stepwise = _is_incremental(list(labels)) and len(labels) > 1
-    best = scores.groupby("covariates")["r2"].max().nlargest(MOST_SELECTIONS).index
+    best = scores.groupby("covariates")["skill"].max().fillna(0).nlargest(MOST_SELECTIONS).index
     names = [name for name in labels if name in best or len(labels) <= MOST_SELECTIONS]
     height = 4 if stepwise else 1.5 + 0.3 * len(names)
     figure, (left, right) = panels(2, height=height)
-    baseline = scores["relative_rmse"].notna().any()
-    errors = 100 * (scores["relative_rmse"] - 1) if baseline else scores["rmse"]
-    r2 = scores["r2"]
+    skill, r2 = scores["skill"], scores["r2"]
     measures = (
-        (left, "R² (higher is better)", r2, (min(r2.quantile(0.7) - 1, -1), 1)),
-        (
-            right,
-            "RMSE against the baseline, %" if baseline else "RMSE",
-            errors,
-            (-100, max(errors.quantile(0.3) + 150, 100) if baseline else np.inf),
-        ),
+        (left, "Skill over area weighting", skill, (min(-0.25, skill.quantile(0.7) - 0.5), 1)),
+        (right, "R² of unit counts", r2, (min(r2.quantile(0.7) - 1, -1), 1)),
     )
     for axes, title, values, limits in measures:
         for model, style in series_styles(scores["model"]).items():
@@ -83,8 +77,7 @@ def ablation_figure(scores: pd.DataFrame) -> Figure:
             axes.set_yticks(range(len(names)), ticks if axes is left else [""] * len(names))
             axes.set_ylim(len(names) - 0.5, -0.5)
         axes.set_title(title)
-    if baseline:
-        (right.axhline if stepwise else right.axvline)(0, color=MUTED, linewidth=0.8, zorder=1)
+    (left.axhline if stepwise else left.axvline)(0, color=MUTED, linewidth=0.8, zorder=1)
     legend_below(figure, left)
     return figure
 
@@ -124,21 +117,24 @@ def predictions_figure(comparison: Comparison) -> Figure:
     return figure
 
 
-def scores_section(comparison: Comparison, protocol: str) -> Section:
+def scores_section(
+    comparison: Comparison, protocol: str, map_model: str = "", map_skill: float | None = None
+) -> Section:
     """`protocol` says in a few sentences how the scores were made."""
-    scores, best = comparison.scores, best_rows(comparison.scores)
+    scores, best = _complete(comparison.scores), _complete(best_rows(comparison.scores))
     section = Section("Models compared", methods=[*filter(None, [protocol]), _METHODS])
     if best.empty:
         section.findings.append("No model could be scored. The table of reasons says why.")
     else:
         best = best.assign(covariates=best["covariates"].mask(_indifferent(scores), "any"))
         section.findings += _findings(scores, best)
+        if map_model:
+            section.findings.append(_map_finding(best, map_model, map_skill))
         extra = [name for name in scores if name.startswith(("coverage", "crps"))]
         section.blocks += [
             Chart(
                 ablation_figure(scores),
-                "Scores by model and covariates. The baseline is the linear model on the first "
-                "set. A hollow marker lies off the scale.",
+                "Scores by model and covariates. A hollow marker lies off the scale.",
             ),
             Table("best_scores", best[COLUMNS + extra], "Each model under its best covariates."),
             Chart(
@@ -158,10 +154,13 @@ def scores_section(comparison: Comparison, protocol: str) -> Section:
 
 
 _METHODS = (
-    "R² is 1 − SSE/SST. It, RMSE and MAE are on unit counts, pooled over folds and time steps; "
-    "r2_sd is the spread over folds, and density_r2 is on counts per km². The best row is picked "
-    "by the same scores that it reports, which flatters it a little. Scores on units say little "
-    "about how well counts are placed inside a unit."
+    f"Each unit is paired with its {NEIGHBOURS} nearest, and their predictions must split the "
+    "pair's known total, which is the job of a map one level up. pair_error is the typical count "
+    "on the wrong side (the square of the mean root), skill is the share of area weighting's pair "
+    "error that a model removes, and rank follows it. R² is 1 − SSE/SST. It, RMSE and MAE are on "
+    "unit counts, pooled over folds and time steps, and mean little where units are drawn to hold "
+    "equal counts. The best row is picked by the same scores that it reports, which flatters it "
+    "a little. Only finer counts can show how good a map really is."
 )
 
 
@@ -170,28 +169,44 @@ def _findings(scores: pd.DataFrame, best: pd.DataFrame) -> list[str]:
     sets = first["covariates"].split(" + ")
     every = len(sets) > 2 and first["covariates"] == scores["covariates"].iloc[-1]
     using = {"none": "no covariates", "any": "any covariates"}.get(sets[0], joined(sets))
+    leader = f"{first['model']}, with {'all covariate sets' if every else using}"
+    if pd.isna(first["skill"]):
+        return [f"Unit counts are predicted best by {leader}: RMSE {number(first['rmse'])}."]
     sentence = (
-        f"Unit counts are predicted best by {first['model']}, with "
-        f"{'all covariate sets' if every else using}: R² "
-        f"{decimals(first['r2'])} and RMSE {number(first['rmse'])}"
+        f"The best map is expected of {leader}. "
+        f"Its skill is {decimals(first['skill'])}: in splitting the total of two neighbours it "
+        f"errs {percent(first['skill'])} less than area weighting."
     )
-    if abs(change := first["relative_rmse"] - 1) >= 0.0005:
-        side = "above" if change > 0 else "below"
-        sentence += f", {percent(abs(change))} {side} that of a linear model on the first set"
-    findings = [f"{sentence}."]
+    findings = [sentence if first["skill"] > 0 else "No model does better than area weighting."]
     if len(best) > 1:
-        rest = (f"{row.model} ({decimals(row.r2)})" for row in best[1:].itertuples())
-        findings[0] += f" Next by R²: {joined(rest)}."
-    if first["r2"] <= 0:
-        findings.append("No model does better than giving every unit the mean count.")
+        rest = (f"{row.model} ({decimals(row.skill)})" for row in best[1:].itertuples())
+        findings[0] += f" Next by skill: {joined(rest)}."
     if absent := [name for name in scores["model"].unique() if name not in set(best["model"])]:
         findings.append(f"{joined(absent)} could not be scored under any covariates.")
     return findings
 
 
+def _map_finding(best: pd.DataFrame, model: str, skill: float | None) -> str:
+    sentence = f"The command map uses {model}, which"
+    if model in (names := list(best["model"])):
+        return f"{sentence} comes number {names.index(model) + 1} of {len(names)} models here."
+    if skill is None:
+        return f"{sentence} has no score here. Name it among the models to compare it."
+    return (
+        f"{sentence} has a skill of {decimals(skill)} in five folds of its own, against "
+        f"{decimals(best['skill'].iloc[0])} for {names[0]}. Those folds may flatter it: name it "
+        "among the models to test it on the same ones."
+    )
+
+
+def _complete(scores: pd.DataFrame) -> pd.DataFrame:
+    """Run folders of release 0.1.0 have no skill and no rank."""
+    return scores.reindex(columns=scores.columns.union(COLUMNS, sort=False))
+
+
 def _indifferent(scores: pd.DataFrame) -> pd.Series:
     """The rows of models that score the same under several selections, and so have no best."""
-    errors = scores.groupby("model")[ERROR]
+    errors = scores.groupby("model")["rmse"]
     return (errors.transform("nunique", dropna=False) == 1) & (errors.transform("count") > 1)
 
 

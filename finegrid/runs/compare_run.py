@@ -45,6 +45,7 @@ class CompareRun(Run):
 
     `by_split` has the comparison under each split: those after the first try only all covariates.
     `mapped` is the leader's map, and `posteriors` the first Bayesian model's by selection.
+    `map_model` is that of `finegrid map`, and `map_skill` its skill if it was not compared.
     `missing` says, by the title of its section, why an analysis could not be made. A run that was
     loaded from a folder has no `region`, `study`, `models`, `holdouts` or `refits`.
     """
@@ -71,6 +72,8 @@ class CompareRun(Run):
     maps_by_selection: Mapping[str, CountMap] = field(default_factory=dict)
     mapped: MapRun | None = None
     missing: Mapping[str, str] = field(default_factory=dict)
+    map_model: str = ""
+    map_skill: float | None = None
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -86,12 +89,12 @@ class CompareRun(Run):
 
     @property
     def leader(self) -> str | None:
-        """The model with the lowest RMSE on all covariates, if any could be scored."""
-        return next(iter(ranked(on_all_sets(self.scores))["model"]), None)
+        """The model of rank 1, if any could be scored."""
+        return next(iter(ranked(self.scores)["model"]), None)
 
     @property
     def shapley(self) -> pd.DataFrame:
-        """Each set's share of R2. It is empty unless all subsets were tried."""
+        """Each set's share of the skill. It is empty unless all subsets were tried."""
         return shapley_shares(self.scores, self.selections)
 
     def importance(self, model: str | None = None) -> Importance:
@@ -131,7 +134,7 @@ class CompareRun(Run):
 
     def sections(self) -> list[Section]:
         """This run's part of a report, without a map."""
-        sections = [scores_section(self.comparison, self.protocol)]
+        sections = [self._scores_section()]
         if self.sweep:
             sections.append(self.sweep.section())
         if (leader := self.leader) is None:
@@ -151,7 +154,10 @@ class CompareRun(Run):
         return sections + missing_sections(self.missing)
 
     def _preview(self) -> Page:
-        return Page(self.manifest["name"], [scores_section(self.comparison, self.protocol)])
+        return Page(self.manifest["name"], [self._scores_section()])
+
+    def _scores_section(self) -> Section:
+        return scores_section(self.comparison, self.protocol, self.map_model, self.map_skill)
 
     def _model(self, name: str | None) -> Model:
         if self.models is None:

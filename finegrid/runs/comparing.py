@@ -9,17 +9,20 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.maps import CountMap
+from finegrid.core.region import Region
 from finegrid.evaluation.ablation import selections
 from finegrid.evaluation.comparison import cross_validate, on_all_sets
-from finegrid.evaluation.differences import model_differences, set_differences, unit_clusters
+from finegrid.evaluation.differences import Clusters, model_differences, set_differences
 from finegrid.evaluation.effects import is_bayesian, posterior_draws
-from finegrid.evaluation.failures import analysis
-from finegrid.evaluation.ranking import ranked
+from finegrid.evaluation.failures import Failure, analysis, attempt
+from finegrid.evaluation.ranking import nearest_others, pair_error, pair_losses, ranked, skill
 from finegrid.evaluation.refits import Refits
 from finegrid.evaluation.residuals import diagnose
 from finegrid.evaluation.resuming import resumable
+from finegrid.models.area import Area
 from finegrid.models.base import Model
 from finegrid.models.parameters import require_valid
+from finegrid.models.wrapper import innermost
 from finegrid.report.maps import study_facts
 from finegrid.report.protocols import protocol_text
 from finegrid.report.scores import selection_labels
@@ -31,7 +34,8 @@ from finegrid.runs.sweeping import sweep
 from finegrid.runtime.errors import require_choice
 from finegrid.runtime.messages import noting
 from finegrid.study.document import Study, load_study
-from finegrid.study.protocols import holdouts_by_split
+from finegrid.study.protocols import holdouts_by_split, scored_region
+from finegrid.uncertainty.calibration import held_out_counts
 
 MOST_SELECTION_MAPS, MOST_POSTERIORS = 12, 8
 
@@ -44,13 +48,17 @@ def compare(
 ) -> CompareRun:
     """Compare models, given by name or as named objects, under the study's covariate sets.
 
-    `map` overrides the key of that name under [report].
+    Area weighting is always among them. `map` overrides the key of that name under [report].
     """
     study = load_study(study)
     settings = study.compare
+    mapped, as_studied = study.report.map if map is None else map, not models
     if not isinstance(models, Mapping):
         names = [models] if isinstance(models, str) else models or settings.models
         models = {name: study.model(name) for name in names}
+    swept = study.sweep and (study.sweep.models or models)
+    if not any(type(innermost(model)) is Area for model in models.values()):
+        models = {**models, "area": models.get("area", Area())}
     for name, model in models.items():
         require_valid(model, name)
     for name in study.report.explain or ():
@@ -62,7 +70,8 @@ def compare(
         tried = selections(region.sets, settings.ablation, collinearity=settings.collinearity)
         splits = holdouts_by_split(study, region)
         first, holdouts = next(iter(splits.items()))
-        comparison = cross_validate(region, models, tried, holdouts, inputs=study.inputs.identity)
+        scored = scored_region(region, settings.protocol)
+        comparison = cross_validate(scored, models, tried, holdouts, inputs=study.inputs.identity)
         run = CompareRun(
             comparison,
             record,
@@ -71,7 +80,7 @@ def compare(
             models,
             tried,
             splits,
-            sweep=sweep(study, study.sweep.models or models) if study.sweep else None,
+            sweep=sweep(study, swept) if swept else None,
             refits=Refits(region, models),
             units=region.units,
             facts=study_facts(region.units, region.grid),
@@ -80,18 +89,38 @@ def compare(
         )
         if run.leader is None:
             return run
-        return _analysed(run, run.leader, study.report.map if map is None else map)
+        run = replace(_analysed(run, scored, run.leader, mapped), map_model=study.map.model)
+        if (
+            not (mapped and as_studied and settings.protocol == "held_out")
+            or run.map_model in models
+        ):
+            return run
+        found = attempt(
+            lambda: own_skill(study.model(study.map.model).fit(region), region, study.seed)
+        )
+        return replace(run, map_skill=None if isinstance(found, Failure) else found)
 
 
-def _analysed(run: CompareRun, leader: str, mapped: bool) -> CompareRun:
+def own_skill(fitted: Model, region: Region, seed: int) -> float:
+    """The skill of a fitted model in the five folds that calibrate its draws."""
+    neighbours = nearest_others(region.xy)[1]
+    own, by_area = (
+        pair_error(pair_losses(region.counts, predicted, neighbours))
+        for model in (fitted, Area().fit(region))
+        for predicted in [held_out_counts(model, region, seed=seed).predicted]
+    )
+    return skill(own, by_area)
+
+
+def _analysed(run: CompareRun, scored: Region, leader: str, mapped: bool) -> CompareRun:
     """The run with each further analysis that its report shows, or the reason for its absence."""
     region, report, seed = run.region, run.study.report, run.study.seed
-    clusters = unit_clusters(region, seed=seed)
+    clusters = Clusters.of(region.units.ids, region.xy, seed=seed)
     predictions = run.predictions[run.predictions["covariates"] == run.selections[-1].name]
     explained = [leader] if report.explain is None else report.explain
     missing: dict[str, str] = {}
-    found = analysis("Real or chance?", missing, lambda: _splits(run, clusters)) or {}
-    found["set_differences"] = set_differences(run.predictions, run.selections, clusters, seed=seed)
+    found = analysis("Real or chance?", missing, lambda: _splits(run, scored, clusters)) or {}
+    found["set_differences"] = set_differences(run.predictions, run.selections, clusters)
     if region.layers:
         found["importances"] = analysis(
             "Covariates that matter", missing, lambda: {x: run.importance(x) for x in explained}
@@ -109,19 +138,22 @@ def _analysed(run: CompareRun, leader: str, mapped: bool) -> CompareRun:
     if mapped:
         found["mapped"] = analysis("The map", missing, lambda: _leading_map(run, leader))
     made = {name: each for name, each in found.items() if each is not None}
-    return replace(run, **made, clusters=int(clusters.nunique()), missing=missing)
+    return replace(run, **made, clusters=len(clusters), missing=missing)
 
 
-def _splits(run: CompareRun, clusters: pd.Series) -> dict[str, Any]:
+def _splits(run: CompareRun, scored: Region, clusters: Clusters) -> dict[str, Any]:
     """The scores under the further splits, and every pair of models under each split."""
     full, inputs = run.selections[-1], run.study.inputs.identity
     by_split = {
         split: run.by_split.get(split)
-        or cross_validate(run.region, run.models, [full], holdouts, inputs=inputs)
+        or cross_validate(scored, run.models, [full], holdouts, inputs=inputs)
         for split, holdouts in run.holdouts.items()
     }
+    if run.study.compare.protocol == "unit_means":
+        holdouts = next(iter(run.holdouts.values()))
+        by_split["cells"] = cross_validate(run.region, run.models, [full], holdouts, inputs=inputs)
     tables = {
-        split: model_differences(each.predictions, full, clusters, seed=run.study.seed)
+        split: model_differences(each.predictions, full, clusters)
         for split, each in by_split.items()
     }
     table = pd.concat(tables, names=["split"]).reset_index("split").reset_index(drop=True)
@@ -150,5 +182,7 @@ def _maps_by_selection(run: CompareRun, model: str) -> dict[str, CountMap]:
 
 
 def _leading_map(run: CompareRun, leader: str) -> MapRun:
-    [fitted] = run.refits.fit(leader, [run.region.layers])
+    best = ranked(run.scores)["covariates"].iloc[0]
+    [selection] = (each for each in run.selections if each.name == best)
+    [fitted] = run.refits.fit(leader, [selection.layers(run.region)[0]])
     return map_with(run.study, fitted, {"name": run.manifest["name"], "model": leader, "notes": []})

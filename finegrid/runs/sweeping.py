@@ -19,10 +19,10 @@ from finegrid.models.base import Model
 from finegrid.report.page import Section
 from finegrid.report.sweeps import sweep_figure, sweep_section
 from finegrid.study.document import Study, load_study
-from finegrid.study.protocols import holdouts_by_split
+from finegrid.study.protocols import holdouts_by_split, scored_region
 from finegrid.study.settings import SweepSettings
 
-SCORES = ["covariates", "r2", "rmse", "mae", "density_r2", "seconds", "status", "reason"]
+SCORES = ["covariates", "r2", "rmse", "mae", "density_r2", "skill", "seconds", "status", "reason"]
 PREDICTIONS = ["fold", "unit", "time", "area_km2", "observed", "predicted"]
 # Lists of values by parameter.
 ParameterLists = Mapping[str, Sequence[Any]]
@@ -100,12 +100,13 @@ def by_grid(
 def score_on_grid(study: Study, variants: Mapping[int, Variant], protocol: str) -> Scored:
     """Score variants on all covariates. Those that are the same model are fitted only once."""
     region = study.region().observed()
+    scored = scored_region(region, protocol)
     names, models = _distinct(variants)
     # Kept apart from a comparison's fits, or a fresh run would claim to be resuming.
     inputs = (identity := study.inputs.identity) and f"sweep of {identity}"
     splits = holdouts_by_split(study.replace(compare={"protocol": protocol}), region)
     holdouts, everything = next(iter(splits.values())), Selection(tuple(region.sets))
-    done = cross_validate(region, models, [everything], holdouts, inputs=inputs)
+    done = cross_validate(scored, models, [everything], holdouts, inputs=inputs)
     scores = done.scores.set_index("model")[SCORES]
     scores = scores.assign(protocol=protocol, run=range(len(models)))
     rows = {

@@ -8,12 +8,18 @@ from finegrid.study.document import Study
 
 # Further splits are a check on the first, and get no more folds than this.
 CHECK_FOLDS = 5
+FROM_PARENTS = "coarse_to_fine", "in_sample"
+
+
+def scored_region(region: Region, protocol: str) -> Region:
+    """A region as a protocol shows it to the models."""
+    return region.at_unit_means() if protocol == "unit_means" else region
 
 
 def holdouts_by_split(study: Study, region: Region) -> dict[str, list[Holdout]]:
     """The holdouts of a study's protocol. All models get the same ones."""
     settings = study.compare
-    if settings.protocol != "held_out":
+    if settings.protocol in FROM_PARENTS:
         in_sample = settings.protocol == "in_sample"
         return {settings.protocol: [FromParents(train_on_children=in_sample)]}
     first, *others = settings.splits

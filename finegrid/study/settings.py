@@ -88,9 +88,10 @@ class CompareSettings(Keys):
     collinearity: float = Field(
         0.9, gt=0, le=1, description="The correlation above which an entering set displaces."
     )
-    protocol: Literal["held_out", "coarse_to_fine", "in_sample"] = Field(
+    protocol: Literal["held_out", "unit_means", "coarse_to_fine", "in_sample"] = Field(
         "held_out",
-        description="Cross-validate; or fit and allocate on parents and score on their units; or "
+        description="Cross-validate on sums over cells, or on unit means; or fit and allocate on "
+        "parents and score on their units; or "
         "fit on the units, allocate from parents and score on the same units.",
     )
     folds: int = Field(10, ge=2, description="The number of folds.")

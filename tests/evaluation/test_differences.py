@@ -3,13 +3,19 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
-from finegrid.core.folds import compact_groups
+from benchmarks.bench_inference import false_alarms
 from finegrid.evaluation.ablation import selections
-from finegrid.evaluation.differences import paired_differences, set_differences, shapley_shares
+from finegrid.evaluation.differences import (
+    Clusters,
+    paired_differences,
+    set_differences,
+    shapley_shares,
+)
 
 XY = np.random.default_rng(0).uniform(0, 1, (200, 2))
-CLUSTERS = pd.Series(compact_groups(XY, 10))
+CLUSTERS = Clusters.of(np.arange(200), XY)
 
 
 def predictions(errors, by="model"):
@@ -18,13 +24,13 @@ def predictions(errors, by="model"):
         pd.DataFrame({by: name, "unit": range(len(error)), "observed": 0.0, "predicted": error})
         for name, error in errors.items()
     )
-    return pd.concat(frames, ignore_index=True)
+    return pd.concat(frames, ignore_index=True).eval("pair_loss = abs(predicted) ** 0.5")
 
 
 def test_a_clear_difference_is_found_and_a_twin_is_not():
     rng = np.random.default_rng(1)
     error = rng.normal(size=200)
-    rows = predictions({"poor": rng.normal(0, 2, 200), "good": error, "twin": error})
+    rows = predictions({"poor": rng.normal(0, 3, 200), "good": error, "twin": error})
     table = paired_differences(rows, "model", CLUSTERS).set_index(["first", "second"])
     assert table["significant"].to_dict() == {
         ("good", "twin"): False,
@@ -32,38 +38,37 @@ def test_a_clear_difference_is_found_and_a_twin_is_not():
         ("twin", "poor"): True,
     }
     clear = table.loc["good", "poor"]
-    assert clear["rmse_first"] == pytest.approx(np.sqrt(np.mean(error**2)))
-    assert clear["change"] == pytest.approx(clear["rmse_first"] / clear["rmse_second"] - 1)
-    assert clear["low"] < -0.5 < clear["high"]
+    assert clear["error_first"] == pytest.approx(np.mean(np.abs(error) ** 0.5) ** 2)
+    assert clear["change"] == pytest.approx(clear["error_first"] / clear["error_second"] - 1)
+    assert clear["low"] < -2 / 3 < clear["high"]
 
 
-@pytest.mark.slow
-def test_clustered_errors_fool_a_bootstrap_of_units_far_more_than_one_of_clusters():
-    distance = np.linalg.norm(XY[:, None] - XY, axis=2)
-    root = np.linalg.cholesky(np.exp(-((distance / 0.15) ** 2)) + 0.01 * np.eye(200))
-    rng, units = np.random.default_rng(2), pd.Series(range(200))
-    alarms = []
-    for _ in range(40):
-        rows = predictions({name: root @ rng.normal(size=200) for name in "ab"})
-        tables = (paired_differences(rows, "model", each) for each in (CLUSTERS, units))
-        alarms.append([table["significant"][0] for table in tables])
-    by_cluster, by_unit = np.mean(alarms, axis=0)
-    assert by_cluster < 0.2 < 0.4 < by_unit
+@pytest.mark.parametrize(("units", "reach"), [(72, 0.001), (72, 0.15), (300, 0.15)])
+def test_families_of_equal_models_seldom_have_a_significant_pair(units, reach):
+    assert false_alarms(units, reach, families=100) <= 0.07
 
 
-def test_equally_good_models_seldom_differ_significantly():
-    rng = np.random.default_rng(4)
-    rows = predictions({f"{name:03d}": rng.normal(size=200) for name in range(400)})
-    pairs = [(f"{name:03d}", f"{name + 1:03d}") for name in range(0, 400, 2)]
-    assert 0.01 < paired_differences(rows, "model", CLUSTERS, pairs)["significant"].mean() < 0.09
+def test_the_interval_is_students_for_independent_clusters():
+    errors = np.random.default_rng(2).gamma(400, size=(2, 12))
+    clusters = Clusters(pd.Series(range(12)), 1)
+    [row] = paired_differences(
+        predictions(dict(enumerate(errors**2))), "model", clusters
+    ).itertuples()
+    logs = np.log(errors[row.first] / errors[row.second])
+    expected = np.expm1(2 * np.array(stats.ttest_1samp(logs, 0).confidence_interval()))
+    np.testing.assert_allclose([row.low, row.high], expected, atol=0.003)
 
 
 def test_a_few_large_units_do_not_make_equal_models_differ():
     rng = np.random.default_rng(5)
-    sizes = rng.lognormal(0, 1.2, (300, 200))
-    rows = predictions({f"{at:03d}": sizes[at // 2] * rng.normal(size=200) for at in range(600)})
-    pairs = [(f"{name:03d}", f"{name + 1:03d}") for name in range(0, 600, 2)]
-    assert paired_differences(rows, "model", CLUSTERS, pairs)["significant"].mean() < 0.05
+    sizes = rng.lognormal(0, 1.2, (100, 200))
+    rows = predictions({f"{at:03d}": sizes[at // 2] * rng.normal(size=200) for at in range(200)})
+    pairs = [(f"{name:03d}", f"{name + 1:03d}") for name in range(0, 200, 2)]
+    tables = (
+        paired_differences(rows[rows["model"].isin(x)], "model", CLUSTERS, by_rmse=True)
+        for x in pairs
+    )
+    assert np.mean([table["significant"].item() for table in tables]) < 0.05
 
 
 def test_a_model_that_is_worse_everywhere_loses_even_if_one_unit_holds_its_error():
@@ -74,7 +79,7 @@ def test_a_model_that_is_worse_everywhere_loses_even_if_one_unit_holds_its_error
 
 def test_too_few_clusters_give_no_verdict():
     rows = predictions({"a": np.ones(3), "b": np.zeros(3)})
-    assert paired_differences(rows, "model", pd.Series(range(3))).empty
+    assert paired_differences(rows, "model", Clusters.of(np.arange(3), XY[:3])).empty
 
 
 @pytest.mark.parametrize(
@@ -107,7 +112,8 @@ def test_shapley_shares_are_the_mean_gain_over_all_orders():
         }
         for order in permutations("abcd")
     ]
-    table = shapley_shares(scores, tried)
+    table = shapley_shares(scores := scores.assign(skill=r2 / 2), tried)
+    np.testing.assert_allclose(2 * table["skill_gain"], pd.DataFrame(gains).mean())
     np.testing.assert_allclose(table["r2_gain"], pd.DataFrame(gains).mean())
     assert table["share"].sum() == pytest.approx(1)
     assert shapley_shares(scores[1:], tried).empty

@@ -23,9 +23,11 @@ def test_each_row_equals_a_comparison_with_those_settings(protocol):
     table = {"trees": 20, "levels": 4, "corrections": ["buildings", "filter"]}
     alone = study.replace(grid={"resolution": 200}, models={"csfc": table})
     expected = finegrid.compare(alone, ["csfc"])
-    assert row["rmse"] == expected.scores["rmse"].item()
+    assert row["rmse"] == expected.scores["rmse"][0]
     own = swept.predictions[swept.predictions["run"] == row["run"]]
-    np.testing.assert_array_equal(own["predicted"], expected.predictions["predicted"])
+    np.testing.assert_array_equal(
+        own["predicted"], expected.predictions.query("model != 'area'")["predicted"]
+    )
 
     by_levels, by_resolution = swept.figure().axes
     assert len(by_levels.lines) == 4 and by_levels.get_xlabel() == "levels"
@@ -40,7 +42,7 @@ def test_a_comparison_writes_the_sweep_of_its_study(tmp_path):
     run.save(tmp_path / "run")
     table = pd.read_csv(tmp_path / "run" / "sweep.csv")
     assert table["corrections"].tolist() == ["none", "buildings"]
-    assert table["rmse"][0] == pytest.approx(run.scores["rmse"].item())
+    assert table["rmse"][0] == pytest.approx(run.scores["rmse"][0])
     assert table["rmse"][1] != pytest.approx(table["rmse"][0])
     assert "Of 2 swept combinations" in (tmp_path / "run" / "report.html").read_text("utf-8")
 

@@ -1,4 +1,3 @@
-import numpy as np
 import pandas as pd
 
 import finegrid as fg
@@ -9,21 +8,31 @@ from tests.report.towns import town_study
 
 
 def test_a_fall_under_spatial_folds_is_among_the_findings():
-    def scores(*r2):
+    def scores(*skill):
         return pd.DataFrame(
-            {"model": ["a", "b"], "r2": r2, "rmse": 1 - np.array(r2), "status": "ok", "reason": ""}
+            {
+                "model": ["a", "b"],
+                "skill": skill,
+                "r2": 0,
+                "rmse": 1,
+                "mae": 1,
+                "status": "ok",
+                "reason": "",
+            }
         )
 
     by_split = {"random": scores(0.3, 0.4), "spatial": scores(-0.06, -0.04)}
     assert differences_section(pd.DataFrame(), by_split, 8).findings == [
-        "The R² of b is 0.40 under random folds and −0.04 under spatial folds. "
-        "Under spatial folds no model does better than the mean count."
+        "The skill of b is 0.40 under random folds and −0.04 under spatial folds. "
+        "Under spatial folds no model does better than area weighting."
     ]
 
 
 def test_a_model_that_ignores_covariates_is_not_said_to_use_some():
     run = fg.compare(town_study((), compare={"folds": 2}), ["area"])
-    assert "best by area, with any covariates:" in scores_section(run.comparison, "").findings[0]
+    section = scores_section(run.comparison, "")
+    assert section.findings == ["No model does better than area weighting."]
+    assert section.blocks[1].frame["covariates"].tolist() == ["any"]
 
 
 def test_a_total_that_only_wavers_has_no_peak():

@@ -39,7 +39,9 @@ def test_the_calibration_figure_shows_what_can_fail():
 
 
 def test_the_two_forms_are_named_in_order():
-    scores = pd.DataFrame({"r2": [0.7, -3], "rmse": 1, "mae": 1, "misplaced": [0.2, 0.4]})
-    [table] = forms_section(scores.set_axis(["bayes", "paper"])).blocks
+    scores = pd.DataFrame(
+        {"skill": 0.3, "r2": [0.7, -3], "rmse": 1, "mae": 1, "misplaced": [0.2, 0.4]}
+    )
+    _, table = forms_section(scores.set_axis(["bayes", "paper"]), scores).blocks
     assert table.frame["form"].str.startswith("paper").tolist() == [False, True]
     assert table.frame["misplaced"].tolist() == [0.2, 0.4]

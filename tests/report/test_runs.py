@@ -63,7 +63,7 @@ def test_a_tiny_static_study_gets_a_report_without_false_verdicts(tmp_path, prot
 def test_a_study_that_no_model_can_use_says_why():
     study = town_study(()).model_copy(update={"covariates": {}})
     html = fg.compare(study, ["lm"]).report().html()
-    assert "No model could be scored" in html
+    assert "lm could not be scored" in html
     assert "needs at least one covariate" in html
 
 

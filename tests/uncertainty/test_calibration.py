@@ -109,14 +109,18 @@ def noisy_town():
     ("split", "support"), [("random", "cell"), ("random", "unit"), ("forward", "cell")]
 )
 def test_bayes_is_judged_by_its_own_predictive(split, support):
-    region = noisy_town()
-    tight = dict.fromkeys(("field_sd", "unit_sd", "nugget_sd"), (1e-5, 0.01))
+    region = noisy_town() if support == "cell" else noisy_town().at_unit_means()
+    tight = dict.fromkeys(
+        ("field_sd", "unit_sd", "nugget_sd", "field_swing_sd", "unit_swing_sd"), (1e-5, 0.01)
+    )
     models = {"bayes": Bayes(support=support), "rash": Bayes(support=support, priors=tight)}
     holdouts = make_holdouts(region, split, folds=3)[-3 if split == "random" else -1 :]
     result = cross_validate(region, models, [Selection(tuple(region.sets))], holdouts)
     assert set(result.predictions["intervals"]) == {"posterior"}
     honest, rash = result.scores["coverage"]
-    assert 0.82 < honest < 0.98 and rash < 0.6
+    assert 0.82 < honest < 0.98
+    # A forecast allows for the changes that were seen, whatever the priors.
+    assert rash > 0.82 if split == "forward" else rash < 0.6
 
 
 def test_the_predictive_of_bayes_reads_no_counts_and_is_not_used_for_shares():

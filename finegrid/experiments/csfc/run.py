@@ -11,7 +11,7 @@ from pydantic import Field
 
 from finegrid.core.arrays import Floats
 from finegrid.core.region import Region
-from finegrid.evaluation.differences import paired_differences, unit_clusters
+from finegrid.evaluation.differences import Clusters, paired_differences
 from finegrid.experiments.csfc import errors, sections
 from finegrid.experiments.csfc.plan import COMPLETE, GRADES, TFC, RecipePlan, with_paper_measures
 from finegrid.experiments.sweeps import score_variants
@@ -177,11 +177,10 @@ def _tables(
 def _gains(
     named: pd.DataFrame, predictions: pd.DataFrame, plan: RecipePlan, region: Region
 ) -> pd.DataFrame:
-    seed, rows = plan.study.seed, []
-    clusters = unit_clusters(region, seed=seed)
+    clusters, rows = Clusters.of(region.units.ids, region.xy, seed=plan.study.seed), []
     for (resolution, protocol), own in named.groupby(["resolution", "protocol"]):
         pairs, predicted = plan.changes(resolution), own[["model", "run"]].merge(predictions)
-        found = paired_differences(predicted, "model", clusters, pairs, seed=seed)
+        found = paired_differences(predicted, "model", clusters, pairs, by_rmse=True)
         rows += [
             (pairs[first, second], resolution, protocol, without, with_, change, low, high)
             for first, second, with_, without, change, low, high, _ in found.to_numpy()

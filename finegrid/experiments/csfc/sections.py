@@ -72,7 +72,7 @@ def gains_section(
         rows = gains[(gains["protocol"] == protocol) & (gains["resolution"] == finest)]
         section.findings = [_finding(row) for _, row in rows.iterrows()]
         caption = (
-            "The change in RMSE that each step makes, with 95% intervals from resampling clusters "
+            "The change in RMSE that each step makes, with joint 95% intervals from clusters "
             "of units. Left of zero is a gain."
         )
         section.blocks += [Chart(gains_figure(gains), caption)]

@@ -64,7 +64,7 @@ def test_every_experiment_runs_under_both_protocols(run):
 def test_a_stage_scores_as_that_model_does_in_a_comparison(run, name, parameters):
     expected = finegrid.compare(town(models={"csfc": {"trees": 20} | parameters}), ["csfc"])
     rmse = run.scores.set_index("model")["rmse"]
-    assert rmse[name] == pytest.approx(expected.scores["rmse"].item())
+    assert rmse[name] == pytest.approx(expected.scores["rmse"][0])
 
 
 def test_buildings_help_where_everyone_lives_in_one(run):
