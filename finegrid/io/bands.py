@@ -115,8 +115,8 @@ def open_gdal(path: Path) -> Stack:
             raise InputError(
                 f"{path.name} has no position on the earth. Export it again as a GeoTIFF."
             )
-        if file.driver == "ENVI":  # GDAL takes a cut one for a file that ends in zeros.
-            raise InputError(f"{path.name} is an ENVI file. Convert it to a GeoTIFF.")
+        if file.driver == "ENVI" and path.stat().st_size < _envi_bytes(file):
+            raise damaged(path.name, "a raster", "it is shorter than its header says")
         store = GdalFile(path.resolve(), _masked_bands(file))
         bands = [
             Band(store, at, label, () if fill is None else (fill,), scale, offset, tiles.get(at))
@@ -146,6 +146,14 @@ def _is_transparency(file: rasterio.DatasetReader) -> bool:
     if not shown.size:  # Then either there is no picture in the sample, or the band is a zero.
         return max(file.shape) > SAMPLE * SAMPLES and not np.ptp(pixels, axis=1).any()
     return np.isin(shown, (2**8 - 1, 2**16 - 1)).mean() > 0.5
+
+
+def _envi_bytes(file: rasterio.DatasetReader) -> int:
+    """GDAL takes a short file of this format for one that ends in zeros."""
+    header = file.tags(ns="ENVI")
+    size = file.count * file.height * file.width * np.dtype(file.dtypes[0]).itemsize
+    packed = header.get("file_compression") == "1"
+    return 0 if packed else int(header.get("header_offset", 0)) + size
 
 
 @contextmanager

@@ -5,6 +5,7 @@ Both give a frame of raw cells whose index is the row number that the user sees.
 
 import csv
 import io
+import re
 import warnings
 import zlib
 from collections import Counter
@@ -36,9 +37,12 @@ def read_delimited(
 ) -> tuple[pd.DataFrame, str]:
     """The cells of a CSV or similar file, and its separator."""
     text = _decode(path, options.encoding)
+    declared = re.match(r'"?sep=(.)"?\n', text, flags=re.IGNORECASE)
+    if declared:
+        text = text[declared.end() - 1 :]
     head = text[:HEAD_CHARACTERS].split("\n")[:HEAD_ROWS]
     try:
-        separator = options.separator or _separator(head, columns)
+        separator = options.separator or (declared[1] if declared else _separator(head, columns))
         rows = _split(head, separator)
         top = _header_row(rows, columns, path.name)
         header = [cell.strip() for cell in rows[top]]
@@ -132,7 +136,7 @@ def _header_row(rows: Rows, columns: Sequence[str], name: str) -> int:
 
 
 def _regular_cells(body: str, separator: str, width: int) -> list[pa.ChunkedArray] | None:
-    """Columns by Arrow, six times as fast as pandas, or None if the rows need a closer look."""
+    """Columns by Arrow, which is faster than pandas, or None if the rows need a closer look."""
     if body.count('"') % 2 or f'{separator} "' in body:
         return None
     names = [str(i) for i in range(width)]
@@ -199,7 +203,12 @@ def _cell(value: Any) -> Any:
 
 
 def _tidy(frame: pd.DataFrame, header: list[str]) -> pd.DataFrame:
-    """Name the columns. Drop blank rows, and blank columns that have no name."""
+    """Name the columns. Drop blank rows, blank nameless columns and repeats of the header."""
     filled = frame.notna().to_numpy()
+    keep = filled.any(axis=1)
+    named = [i for i, name in enumerate(header) if name]
+    suspects = frame.iloc[:, named[0]].isin([header[named[0]]]).to_numpy().nonzero()[0]
+    for row in suspects:
+        keep[row] = any(str(frame.iat[row, i]) != header[i] for i in named)
     used = [i for i, name in enumerate(header) if name or filled[:, i].any()]
-    return frame.iloc[filled.any(axis=1), used].set_axis([header[i] for i in used], axis=1)
+    return frame.iloc[keep, used].set_axis([header[i] for i in used], axis=1)

@@ -54,16 +54,8 @@ def test_a_gap_between_tiles_is_unknown(tmp_path, keys):
     tif(tmp_path / "t.tif", VALUES[:, :4] - 1)
     inner = vrt(tmp_path / "inner.vrt", ("t.tif", 0, 4), ("t.tif", 6, 4))
     expected = np.hstack([VALUES[:, :4] - 1, np.full((8, 2), np.nan), VALUES[:, :4] - 1])
-    assert_array_equal(build("raster", inner, nature="amount", **keys)["it"], expected)
-
-
-def test_formats_whose_gaps_would_read_as_zeros_are_refused(tmp_path):
-    rasterio.shutil.copy(tif(tmp_path / "t.tif", VALUES), tmp_path / "a.bin", driver="ENVI")
-    with pytest.raises(InputError, match="Convert it to a GeoTIFF"):
-        read(tmp_path / "a.bin")
-    vrt(tmp_path / "inner.vrt", ("t.tif", 0, 4))
-    with pytest.raises(InputError, match=r"another VRT, inner\.vrt"):
-        read(vrt(tmp_path / "outer.vrt", ("inner.vrt", 0, 10)))
+    for path in (inner, vrt(tmp_path / "outer.vrt", ("inner.vrt", 0, 10))):
+        assert_array_equal(build("raster", path, nature="amount", **keys)["it"], expected)
 
 
 @pytest.mark.parametrize("where", ["zip", "gzip", "netcdf", "memory"])
@@ -115,7 +107,7 @@ def test_a_global_raster_may_repeat_a_column(west):
     assert np.isfinite(found).all()
 
 
-@pytest.mark.parametrize("driver", ["GTiff", "PNG", "EHdr", "AAIGrid", "netCDF", "gzip"])
+@pytest.mark.parametrize("driver", ["GTiff", "ENVI", "PNG", "EHdr", "AAIGrid", "netCDF", "gzip"])
 def test_a_cut_file_is_an_error(tmp_path, driver):
     noise = np.random.default_rng(0).integers(1, 200, (160, 200), np.uint8)
     whole = tif(tmp_path / "whole.tif", noise, pixel=5)

@@ -27,6 +27,7 @@ SAVED = {
     "spaces": 'id, name, people\n001, Töölö, 1234.5 \n002, "Kallio, east", 7\n010, Pasila\n',
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "comments": "# made today\n" + CLEAN + "# end\n",
+    "joined files": CLEAN.replace("010", "id,name,people\n010"),
 }
 
 
