@@ -96,6 +96,11 @@ def cross_validate(
     groups = {kind: list(islice(outcomes, len(holdouts))) for kind in due}
     scored = {kind: _predictions(region, group, neighbours) for kind, group in groups.items()}
     by_area, linear = (scored[kind] for kind in kinds[-2:])
+    if not isinstance(holdouts[0], FromParents):
+        # Its fitted level differs between folds, which is no part of how it splits a total.
+        units = np.concatenate([each.units for each in groups[kinds[-2]]])
+        areas = pd.Series(region.area[units].repeat(len(region.times)))
+        by_area["pair_loss"] = pd.Series(_pair_losses(region, areas, units, neighbours))
 
     rows, tables = [], []
     for (name, selection), kind in zip(pairs, kinds, strict=False):

@@ -107,7 +107,7 @@ def differences_section(
         section.methods.append(
             f"Differences are judged by a t test over {clusters} compact clusters of units, whose "
             "standard error is widened for errors that correlate across clusters. The intervals of "
-            "one table hold together at 95% (Bonferroni), and a difference is significant if its "
+            "each split hold together at 95% (Bonferroni), and a difference is significant if its "
             "interval excludes zero. The fitted models are taken as given."
         )
     elif clusters < FEWEST_CLUSTERS:

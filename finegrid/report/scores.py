@@ -118,18 +118,28 @@ def predictions_figure(comparison: Comparison) -> Figure:
 
 
 def scores_section(
-    comparison: Comparison, protocol: str, map_model: str = "", map_skill: float | None = None
+    comparison: Comparison,
+    protocol: str,
+    map_model: str = "",
+    map_skill: float | None = None,
+    on_cells: Comparison | None = None,
 ) -> Section:
-    """`protocol` says in a few sentences how the scores were made."""
+    """`protocol` says in a few sentences how the scores were made.
+
+    If they are from unit means, the findings are those of the comparison `on_cells`.
+    """
     scores, best = _complete(comparison.scores), _complete(best_rows(comparison.scores))
     section = Section("Models compared", methods=[*filter(None, [protocol]), _METHODS])
     if best.empty:
         section.findings.append("No model could be scored. The table of reasons says why.")
     else:
         best = best.assign(covariates=best["covariates"].mask(_indifferent(scores), "any"))
-        section.findings += _findings(scores, best)
+        for_maps = best_rows(on_cells.scores) if on_cells else best
+        section.findings += _findings(scores, for_maps)
+        if on_cells:
+            section.findings.append("Those skills are on cells. The tables here use unit means.")
         if map_model:
-            section.findings.append(_map_finding(best, map_model, map_skill))
+            section.findings.append(_map_finding(for_maps, map_model, map_skill))
         extra = [name for name in scores if name.startswith(("coverage", "crps"))]
         section.blocks += [
             Chart(

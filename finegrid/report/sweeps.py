@@ -15,6 +15,7 @@ from finegrid.report.words import joined, number
 
 PROTOCOLS = {
     "held_out": "Held out",
+    "unit_means": "Held out, from unit means",
     "coarse_to_fine": "Coarse to fine",
     "in_sample": "In sample, not held out",
 }

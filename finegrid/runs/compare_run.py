@@ -88,9 +88,14 @@ class CompareRun(Run):
         return self.comparison.displaced
 
     @property
+    def recommended(self) -> pd.DataFrame:
+        """The scores by rank. Unit means say nothing of a map, so those on cells then stand in."""
+        return ranked(self.by_split.get("cells", self.comparison).scores)
+
+    @property
     def leader(self) -> str | None:
         """The model of rank 1, if any could be scored."""
-        return next(iter(ranked(self.scores)["model"]), None)
+        return next(iter(self.recommended["model"]), None)
 
     @property
     def shapley(self) -> pd.DataFrame:
@@ -157,7 +162,13 @@ class CompareRun(Run):
         return Page(self.manifest["name"], [self._scores_section()])
 
     def _scores_section(self) -> Section:
-        return scores_section(self.comparison, self.protocol, self.map_model, self.map_skill)
+        return scores_section(
+            self.comparison,
+            self.protocol,
+            self.map_model,
+            self.map_skill,
+            self.by_split.get("cells"),
+        )
 
     def _model(self, name: str | None) -> Model:
         if self.models is None:

@@ -22,7 +22,6 @@ from finegrid.evaluation.resuming import resumable
 from finegrid.models.area import Area
 from finegrid.models.base import Model
 from finegrid.models.parameters import require_valid
-from finegrid.models.wrapper import innermost
 from finegrid.report.maps import study_facts
 from finegrid.report.protocols import protocol_text
 from finegrid.report.scores import selection_labels
@@ -57,8 +56,8 @@ def compare(
         names = [models] if isinstance(models, str) else models or settings.models
         models = {name: study.model(name) for name in names}
     swept = study.sweep and (study.sweep.models or models)
-    if not any(type(innermost(model)) is Area for model in models.values()):
-        models = {**models, "area": models.get("area", Area())}
+    if not any(type(model) is Area for model in models.values()):
+        models = {**models, "area weighting" if "area" in models else "area": Area()}
     for name, model in models.items():
         require_valid(model, name)
     for name in study.report.explain or ():
@@ -89,7 +88,7 @@ def compare(
         )
         if run.leader is None:
             return run
-        run = replace(_analysed(run, scored, run.leader, mapped), map_model=study.map.model)
+        run = replace(_analysed(run, scored, mapped), map_model=study.map.model)
         if (
             not (mapped and as_studied and settings.protocol == "held_out")
             or run.map_model in models
@@ -104,22 +103,24 @@ def compare(
 def own_skill(fitted: Model, region: Region, seed: int) -> float:
     """The skill of a fitted model in the five folds that calibrate its draws."""
     neighbours = nearest_others(region.xy)[1]
+    predicted = held_out_counts(fitted, region, seed=seed).predicted
+    areas = np.broadcast_to(region.area[:, None], predicted.shape)
     own, by_area = (
-        pair_error(pair_losses(region.counts, predicted, neighbours))
-        for model in (fitted, Area().fit(region))
-        for predicted in [held_out_counts(model, region, seed=seed).predicted]
+        pair_error(pair_losses(region.counts, x, neighbours)) for x in (predicted, areas)
     )
     return skill(own, by_area)
 
 
-def _analysed(run: CompareRun, scored: Region, leader: str, mapped: bool) -> CompareRun:
+def _analysed(run: CompareRun, scored: Region, mapped: bool) -> CompareRun:
     """The run with each further analysis that its report shows, or the reason for its absence."""
     region, report, seed = run.region, run.study.report, run.study.seed
     clusters = Clusters.of(region.units.ids, region.xy, seed=seed)
     predictions = run.predictions[run.predictions["covariates"] == run.selections[-1].name]
-    explained = [leader] if report.explain is None else report.explain
     missing: dict[str, str] = {}
     found = analysis("Real or chance?", missing, lambda: _splits(run, scored, clusters)) or {}
+    run = replace(run, **found)
+    leader = str(run.leader)
+    explained = [leader] if report.explain is None else report.explain
     found["set_differences"] = set_differences(run.predictions, run.selections, clusters)
     if region.layers:
         found["importances"] = analysis(
@@ -182,7 +183,7 @@ def _maps_by_selection(run: CompareRun, model: str) -> dict[str, CountMap]:
 
 
 def _leading_map(run: CompareRun, leader: str) -> MapRun:
-    best = ranked(run.scores)["covariates"].iloc[0]
+    best = run.recommended["covariates"].iloc[0]
     [selection] = (each for each in run.selections if each.name == best)
     [fitted] = run.refits.fit(leader, [selection.layers(run.region)[0]])
     return map_with(run.study, fitted, {"name": run.manifest["name"], "model": leader, "notes": []})

@@ -29,6 +29,7 @@ def test_skill_equals_a_loop_over_pairs_and_repeats():
         roots = []
         for _, own in rows.groupby([rows["fold"] // 4, "time"]):
             y, p = own.sort_values("unit")[["observed", "predicted"]].to_numpy().T
+            p = region.area if model == "area" else p
             for i, xy in enumerate(region.xy):
                 for j in np.argsort(np.linalg.norm(region.xy - xy, axis=1))[1:13]:
                     roots.append(abs(y[i] - (y[i] + y[j]) * p[i] / (p[i] + p[j])) ** 0.5)
@@ -75,12 +76,26 @@ def test_unit_means_give_the_papers_least_squares():
         np.testing.assert_allclose(own["predicted"], level * line[test], rtol=1e-4)
 
 
+def test_an_even_spread_has_no_skill_and_a_namesake_does_not_replace_area(tmp_path):
+    class Flat(Area):
+        def predict(self, cells):
+            return np.ones((len(cells), 1))
+
+    study = load_study(write_town(tmp_path)).replace(compare={"split": "spatial"})
+    skill = compare(study, {"area": Flat()}, map=False).scores.set_index("model")["skill"]
+    assert skill.to_dict() == pytest.approx({"area": 0, "area weighting": 0}, abs=1e-9)
+
+
 def test_the_protocol_of_unit_means_shows_sums_over_cells_beside_it(tmp_path):
     study = load_study(write_town(tmp_path))
-    run = compare(study.replace(compare={"protocol": "unit_means"}), "rf")
+    run = compare(
+        study.replace(compare={"protocol": "unit_means"}, sweep={"resolution": [50, 100]}), "rf"
+    )
     assert run.by_split["cells"].scores["rmse"].equals(compare(study, "rf").scores["rmse"])
     assert run.scores["rmse"][0] != run.by_split["cells"].scores["rmse"][0]
-    assert "from its unit means" in run.report().html()
+    page = run.report().html()
+    assert "from its unit means" in page
+    assert f"Its skill is {run.by_split['cells'].scores['skill'][0]:.2f}" in page
 
 
 @pytest.mark.slow

@@ -113,7 +113,9 @@ class Problem:
         self.space = Space(sites, scales, structure.smoothness, structure.knots)
         self.course = Course.cosines(times, structure.time_terms)
         if self.course.terms and not mean.linear:
-            self.course = Rhythm.of(times, self.course.terms, y)
+            rhythm = Rhythm.of(times, self.course.terms, y)
+            # Counts that never change have no curves to learn.
+            self.course = rhythm if rhythm.terms else self.course
         priors, swings = Priors.of(structure.priors), isinstance(self.course, Rhythm)
         self.shape = mean.columns, 1 + self.course.terms
         absent = {

@@ -78,6 +78,13 @@ def test_paths_have_the_stated_covariance(posterior):
     np.testing.assert_allclose(np.cov(paths), 0.25 + written_out(problem)[1], atol=0.06)
 
 
+def test_counts_that_never_change_do_not_follow_a_timed_layer():
+    town = toy_region(units=25, steps=6, side=16)
+    town = town.with_counts(town.counts[:, :1].repeat(6, axis=1))
+    predicted = town.integrate(Bayes().fit(town).predict)
+    assert (predicted.std(axis=1) / predicted.mean(axis=1)).mean() < 0.005
+
+
 def test_shares_that_add_up_to_one_are_told_against_a_reference_class():
     town = toy_region(units=100, side=50)
     cover = np.random.default_rng(0).dirichlet([3, 1, 1], (10, 10)).repeat(5, 0).repeat(5, 1).T
