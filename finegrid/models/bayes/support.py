@@ -15,8 +15,9 @@ from finegrid.core.region import Region
 from finegrid.models.bayes.problem import LinearMean, Mean
 
 COUNTED = ("poisson", "negative_binomial")
-# The cells of a fit, times its time steps, stay near this number.
-SAMPLE_VALUES = 600_000
+# The cells of a fit, times its time steps, stay near this number. With fewer, the luck of the
+# sample gives a rough layer sums that it does not have.
+SAMPLE_VALUES = 1_200_000
 # The log offset, as a share of the mean count.
 OFFSET = 0.2
 # The density, as a share of the mean, at which softplus turns from exponential to linear.
