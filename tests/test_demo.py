@@ -24,7 +24,7 @@ def test_the_demo_runs_a_whole_study_and_no_library_warns(tmp_path):
 
     folder = tmp_path / "finegrid-demo"
     scores = pd.read_csv(folder / "scores.csv")
-    assert set(scores.loc[scores["status"] == "ok", "model"]) == set(COMPARED)
+    assert set(scores.loc[scores["status"] == "ok", "model"]) == {*COMPARED, "area"}
     totals = pd.read_csv(folder / "totals.csv")
     assert totals["mapped"].to_numpy() == pytest.approx(totals["count"].to_numpy())
     with xr.open_dataset(folder / "map.nc") as counts:

@@ -38,7 +38,7 @@ def demo(
 
     with session(workers):
         scores = demo(out, study, overwrite=overwrite)
-    show(scores[SCORES] if "model" in scores else scores)
+    show(scores.filter(SCORES) if "model" in scores else scores)
     say(f"Open {out / 'report.html'}")
 
 

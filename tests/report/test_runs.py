@@ -33,12 +33,12 @@ def test_a_comparison_reports_every_analysis(tmp_path):
     html = read_report(run.save(tmp_path / "run"))
     assert len(pd.read_csv(tmp_path / "run" / "scores.csv")) == 6
     for split in ("random folds", "folds by parent"):
-        assert f"Under {split}, with all covariates, gtwr has the lowest RMSE. Signif" in html
+        assert f"Under {split}, with all covariates, gtwr has the highest skill. Signif" in html
     # Forecasting the evening from noon, gtwr expects the shops to be full.
-    assert "Under folds forward in time, with all covariates, area has the lowest" in html
+    assert "Under folds forward in time, with all covariates, area has the highest" in html
     for words in ("The centre fills by day", "Shapley", "local coefficients", "each selection"):
         assert words in html
-    assert "best by gtwr" in run._repr_html_()
+    assert "best map is expected of gtwr" in run._repr_html_()
 
 
 @pytest.mark.slow
@@ -107,7 +107,7 @@ def test_the_simulated_city_gives_up_its_noise_and_its_rhythms(tmp_path):
     study = study.replace(covariates=planted, compare={"ablation": "full", "folds": 2})
 
     run = fg.compare(study, ["rf", "bayes"])
-    for model in run.models:
+    for model in ("rf", "bayes"):
         ranks = run.importance(model).overall.query("level == 'layer'").set_index("name")["inc_mse"]
         assert ranks.max() > 30
         assert abs(ranks["noise"]) < 0.05 * ranks.max()

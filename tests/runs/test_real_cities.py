@@ -37,7 +37,7 @@ def test_six_models_are_compared(data, path, tmp_path):
     run("compare", data / path, "--out", tmp_path)
     scores = pd.read_csv(tmp_path / "scores.csv")
     sets = len(finegrid.load_study(data / path).covariates)
-    assert scores["model"].tolist() == [name for name in COMPARED for _ in range(sets)]
+    assert scores["model"].tolist() == [name for name in (*COMPARED, "area") for _ in range(sets)]
     assert set(scores["status"]) <= {"ok", "not applicable"}
     assert scores.groupby("model").tail(1)[["r2", "rmse", "mae"]].notna().all(axis=None)
     assert scores["r2"].max() > 0.5

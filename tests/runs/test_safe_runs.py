@@ -192,7 +192,7 @@ def test_a_rerun_after_a_death_halfway_equals_an_undisturbed_run(study, monkeypa
     assert not out.exists()
     rerun = run("")
     assert rerun.returncode == 0, rerun.stderr
-    assert "Resuming: 4 of 16 fits" in rerun.stderr
+    assert "Resuming: 4 of 24 fits" in rerun.stderr
     assert not journals(study)
     assert_same(load_comparison(out), compare(study, {"mortal": Linear()}))
 

@@ -19,6 +19,9 @@ EVIDENCE = 1.5, 2.5
 # Few units can prove little, so the first member then has this weight on trust. It fades between
 # these numbers of units.
 PRESUMED, FEW_UNITS = 0.5, (8, 20)
+# Nor does a modest gain on a few large units carry over to cells. There the stack counts in full
+# below the first share of an even spread's error, and for nothing above the second.
+CLEAR_GAIN = 0.4, 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +97,8 @@ def stack(logs: Floats, area: Floats, unit: Ints, test: SplitTest) -> tuple[Floa
     kept = np.where(weights >= LEAST_WEIGHT, weights, 0)
     weights = kept * ratio(np.minimum(weights.sum(), 1), kept.sum())
     evidence = test.evidence(totals(weights), even)
-    trust = np.interp(evidence, EVIDENCE, (0, 1))
-    presumed = np.eye(members)[0] * np.interp(len(test.counts), FEW_UNITS, (PRESUMED, 0))
+    few = np.interp(len(test.counts), FEW_UNITS, (1, 0))
+    modest = np.interp(np.exp(loss(weights) - loss(np.zeros(members))), CLEAR_GAIN, (0, 1))
+    trust = np.interp(evidence, EVIDENCE, (0, 1)) * (1 - few * modest)
+    presumed = np.eye(members)[0] * few * PRESUMED
     return trust * weights + (1 - trust) * presumed, evidence

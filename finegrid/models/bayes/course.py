@@ -78,7 +78,7 @@ class Rhythm(Course):
     Real units rise and fall smoothly, each by its own amount. AR(1) alone would take every step
     of that for new evidence, and would judge the levels by the swings. `shapes` are the curves
     at a mean square of 1 each, and `spreads` say how much units differ in them. `variogram` is
-    the mean square by which a unit changes over each number of steps.
+    the mean square by which the curves change a unit over each number of steps.
     """
 
     shapes: Floats
@@ -90,11 +90,16 @@ class Rhythm(Course):
         """The leading principal components of the swings of `y`, which is (steps, sites)."""
         swings = np.nan_to_num(y - np.nanmean(y, axis=0))
         shapes, sizes, amounts = np.linalg.svd(swings, full_matrices=False)
-        kept = np.flatnonzero(sizes > FAINT * max(sizes[0], 1))[:terms]
+        # The last components of a short series are its finest wiggles.
+        kept = np.flatnonzero(sizes > FAINT * max(sizes[0], 1))[: min(terms, len(times) // 2)]
         shapes, sizes = shapes[:, kept] * np.sqrt(len(times)), sizes[kept]
         spreads = sizes * amounts[kept].std(axis=1)
         curves = shapes * sizes / np.linalg.norm(sizes)
-        variogram = [np.mean((swings[lag:] - swings[: len(y) - lag]) ** 2) for lag in range(len(y))]
+        smooth = shapes * sizes / np.sqrt(y.size)
+        variogram = [
+            np.sum((smooth[lag:] - smooth[: len(y) - lag]) ** 2) / (len(y) - lag)
+            for lag in range(len(y))
+        ]
         spreads = ratio(spreads, np.sqrt(spreads @ spreads))
         return cls(times, curves, shapes, spreads, np.maximum.accumulate(variogram))
 

@@ -102,7 +102,7 @@ def test_shares_that_add_up_to_one_are_told_against_a_reference_class():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "layers"), [("helsinki_hourly", 14), ("seoul_hourly", 20)])
+@pytest.mark.parametrize(("name", "layers"), [("helsinki_hourly", 20), ("seoul_hourly", 40)])
 def test_noise_is_seldom_significant_on_real_hours(data, name, layers):
     found = with_noise(name, range(layers))
     assert found["significant"].mean() <= 0.15

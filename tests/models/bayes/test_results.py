@@ -56,7 +56,7 @@ def test_arviz_summarises_it_and_its_loo_matches_the_closed_form(model):
     summary = model.parameter_summary()
     assert summary.loc["floors", "mean"] == pytest.approx(model.draws()["floors"].mean())
     assert summary["ess_bulk"].min() > 50
-    loo = model.loo()
+    loo = model.loo(1500)
     assert loo.index[0] == "u000"
     error = loo["elpd"] - model.posterior_.left_out().log_density
     assert error.abs().median() < 0.05
