@@ -45,6 +45,8 @@ class Auto(Robust):
         Leave outliers out of the fits, and out of the choice between them.
     """
 
+    is_local = True
+
     members: Sequence[str] | Mapping[str, Model] | None = None
     robust: bool = True
     seed: int = 0
