@@ -17,6 +17,7 @@ import pandas as pd
 from finegrid.core.maps import CountMap
 from finegrid.core.times import Times
 from finegrid.io.writers import write_array
+from finegrid.models.base import Model
 from finegrid.runs.stored_map import read_array, read_map, save_map
 
 INDEX = "index.json"
@@ -55,6 +56,8 @@ def save_record(folder: Path, result: Any, elsewhere: Mapping[str, Any]) -> None
                 return ["map", file("", lambda path: save_map(path, value))]
             case Times():
                 return ["times", value.names, value.zone, value.kind]
+            case Model():
+                pass  # A dataclass too, but its fields leave out what it learned.
             case _ if is_dataclass(value) or hasattr(value, "_fields"):
                 parts = {name: encode(getattr(value, name)) for name in _saved_fields(value)}
                 return ["record", type(value).__name__, parts]

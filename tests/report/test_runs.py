@@ -34,8 +34,10 @@ def test_a_comparison_reports_every_analysis(tmp_path):
     assert len(pd.read_csv(tmp_path / "run" / "scores.csv")) == 6
     for split in ("random folds", "folds by parent"):
         assert f"Under {split}, with all covariates, gtwr has the highest skill. Signif" in html
-    # Forecasting the evening from noon, gtwr expects the shops to be full.
-    assert "Under folds forward in time, with all covariates, area has the highest" in html
+    # Forecasting the evening from noon, gtwr expects the shops to be full. That costs it skill.
+    assert "under folds forward in time." in html
+    random, forward = (run.by_split[x].scores.iloc[-1] for x in ("random", "forward"))
+    assert forward["skill"] < 0.7 * random["skill"]
     for words in ("The centre fills by day", "Shapley", "local coefficients", "each selection"):
         assert words in html
     assert "best map is expected of gtwr" in run._repr_html_()
