@@ -59,12 +59,12 @@ def week() -> Row:
 
 
 def compare_paper() -> Row:
-    """Six models, five sets, ten folds and the report, compiling included."""
+    """Six models and area, five sets, ten folds and the report, compiling included."""
     study = simulated("paper", "--size", "paper")
     with tempfile.TemporaryDirectory() as out:
         cost = command("compare", study, "--out", out, *TWO_CORES, compiled=False)
         scores = pd.read_csv(Path(out, "scores.csv"))
-    assert len(scores) == 30 and (scores["status"] == "ok").all()
+    assert len(scores) == 35 and (scores["status"] == "ok").all()
     return cost
 
 
