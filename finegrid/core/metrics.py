@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, ratio
 
 
 def scores(observed: Floats, predicted: Floats) -> dict[str, float]:
@@ -21,6 +21,11 @@ def scores(observed: Floats, predicted: Floats) -> dict[str, float]:
         "rmse": float(np.sqrt(squared)),
         "mae": float(np.abs(error).mean()),
     }
+
+
+def on_wrong_side(first: Floats, second: Floats, weight: Floats, other_weight: Floats) -> Floats:
+    """The count that is misplaced if the total of two counts is split by two weights."""
+    return np.abs(first - (first + second) * ratio(weight, weight + other_weight, 0.5))
 
 
 def misplaced_share(truth: Floats, mapped: Floats, outside: float = 0.0) -> float:

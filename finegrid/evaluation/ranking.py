@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from finegrid.core.arrays import Floats, Ints, ratio
+from finegrid.core.metrics import on_wrong_side
 
 NEIGHBOURS = 12
 
@@ -34,10 +35,9 @@ def pair_losses(observed: Floats, predicted: Floats, neighbours: Ints) -> Floats
     """
     sums, pairs = np.zeros((2, *observed.shape))
     for other in neighbours.T:
-        together = predicted + predicted[other]
-        wrong = observed - (observed + observed[other]) * ratio(predicted, together, 0.5)
-        scored = np.isfinite(wrong + together)
-        sums += np.sqrt(np.abs(wrong), where=scored, out=np.zeros_like(sums))
+        wrong = on_wrong_side(observed, observed[other], predicted, predicted[other])
+        scored = np.isfinite(wrong + predicted + predicted[other])
+        sums += np.sqrt(wrong, where=scored, out=np.zeros_like(sums))
         pairs += scored
     return ratio(sums, pairs, np.nan)
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize, spatial
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
+from finegrid.core.metrics import on_wrong_side
 from finegrid.core.offsets import log_offset, log_ratio
 
 NEIGHBOURS = 4
@@ -44,9 +45,9 @@ class SplitTest:
 
     def errors(self, predicted: Floats) -> Floats:
         """Per pair, the count put on the wrong side, as a share of all pairs' counts."""
-        total = self.counts[self.first] + self.counts[self.second]
-        share = ratio(predicted[self.first], predicted[self.first] + predicted[self.second], 0.5)
-        return ratio(np.abs(self.counts[self.first] - total * share), total.sum())
+        first, second = self.counts[self.first], self.counts[self.second]
+        wrong = on_wrong_side(first, second, predicted[self.first], predicted[self.second])
+        return ratio(wrong, (first + second).sum())
 
     def likeness(self, predicted: Floats) -> float:
         """How far neighbours share their log residuals, from 0 to 1."""
