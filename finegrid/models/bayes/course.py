@@ -7,6 +7,7 @@ import numpy as np
 
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.autoregression import autoregressive, autoregressive_paths
+from finegrid.core.gaps import between
 
 # A curve this much fainter than the strongest is rounding.
 FAINT = 1e-6
@@ -67,8 +68,9 @@ class Course:
 
     def _at(self, times: Floats, columns: Floats) -> Floats:
         order = np.argsort(self.times)
-        values = [np.interp(times, self.times[order], each[order]) for each in columns.T]
-        return np.reshape(values, (-1, len(times))).T
+        every, values = np.r_[self.times[order], times], columns[order]
+        known = np.arange(len(every)) < len(order)
+        return between(np.pad(values, [(0, len(times)), (0, 0)]), known, every)[~known]
 
 
 @dataclass(frozen=True, eq=False)
