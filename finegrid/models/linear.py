@@ -8,10 +8,14 @@ import pandas as pd
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
 from finegrid.core.region import Region
 from finegrid.models.base import Weighting, unit_weights
+from finegrid.models.parameters import NonNegative
 from finegrid.models.regression import Response, UnitRegression
 
 # Shares that add up to one are collinear only to float32's precision.
 RANK_TOLERANCE = 1e-5
+# Layers whose unit means nearly repeat each other would get huge slopes of opposite sign. Those
+# cancel in units, where no score sees them, but not in cells.
+RIDGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,9 @@ class Linear(UnitRegression):
         Fit the density (`linear`) or its logarithm (`log`).
     weighting
         Weight each unit by its `area`, or give all an `equal` weight (ordinary least squares).
+    ridge
+        The penalty on standardised slopes, per unit of weight. By default it is 0.01, or 0 if the
+        weights are `equal`.
     robust
         Leave outliers out of the fit. By default it does, unless the weights are `equal`.
     """
@@ -45,6 +52,7 @@ class Linear(UnitRegression):
     pooled: bool = False
     response: Response = "linear"
     weighting: Weighting = "area"
+    ridge: NonNegative | None = None
     robust: bool | None = None
 
     @property
@@ -66,7 +74,11 @@ class Linear(UnitRegression):
         X, y = np.hsplit(rows - means[step], [-1])
         spread, root = X.std(axis=0), np.sqrt(weight)
         spread[spread <= RANK_TOLERANCE * np.abs(means[:, :-1]).max(axis=0)] = np.inf
-        slopes = np.linalg.lstsq(X / spread * root, y * root, RANK_TOLERANCE)[0][:, 0] / spread
+        X, y = X / spread * root, y * root
+        ridge = (0 if self.is_plain_form else RIDGE) if self.ridge is None else self.ridge
+        penalty = np.diag(np.sqrt(ridge) * np.linalg.norm(X, axis=0))
+        X, y = np.r_[X, penalty], np.append(y, np.zeros(len(penalty)))
+        slopes = np.linalg.lstsq(X, y, RANK_TOLERANCE)[0] / spread
         return Plane(means[:, -1] - means[:, :-1] @ slopes, slopes)
 
     def learned_tables(self) -> dict[str, pd.DataFrame]:

@@ -84,7 +84,7 @@ def test_the_linear_model_has_scikit_learns_coefficients(weighting):
     region = toy_region()
     weights = region.area if weighting == "area" else None
     reference = LinearRegression().fit(region.panel[:, 0], region.density[:, 0], weights)
-    table = Linear(weighting=weighting).fit(region).tables()["coefficients"]
+    table = Linear(weighting=weighting, ridge=0).fit(region).tables()["coefficients"]
     assert table["intercept"].item() == pytest.approx(reference.intercept_)
     np.testing.assert_allclose(
         table[[each.name for each in region.layers]].iloc[0], reference.coef_

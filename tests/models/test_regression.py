@@ -3,6 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.cases import NAMES, case
 from finegrid.core.layers import Layer
@@ -29,12 +31,23 @@ def test_contract(name, pooled):
 def test_a_pooled_linear_model_reports_each_steps_intercept(town):
     region = town.select(layer for layer in town.layers if layer.name == "floors")
     density = 0.02 * region.panel[:, :, 0] + np.array([100, 300, 200])
-    model = make_model("lm", pooled=True).fit(region.with_counts(density * region.area[:, None]))
+    model = make_model("lm", pooled=True, ridge=0)
+    model.fit(region.with_counts(density * region.area[:, None]))
     expected = [[0, 100, 0.02], [1, 300, 0.02], [2, 200, 0.02]]
     np.testing.assert_allclose(model.tables()["coefficients"], expected)
     np.testing.assert_allclose(
         region.integrate(model.predict), density * region.area[:, None], 1e-5
     )
+
+
+@pytest.mark.parametrize(("weighting", "ridge"), [("area", 0.01), ("equal", 0)])
+def test_the_default_ridge_is_scikit_learns_and_spares_the_papers_form(weighting, ridge):
+    region = toy_region()
+    X, weights = region.panel[:, 0], region.area if weighting == "area" else np.ones(len(region))
+    scaler = StandardScaler().fit(X, sample_weight=weights)
+    reference = Ridge(ridge * weights.sum()).fit(scaler.transform(X), region.density[:, 0], weights)
+    table = make_model("lm", weighting=weighting).fit(region).tables()["coefficients"]
+    np.testing.assert_allclose(table.iloc[0, 2:], reference.coef_ / scaler.scale_, rtol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["lm", "gtwr"])
