@@ -209,7 +209,7 @@ class NutsPosterior(Posterior):
 
     def draws(self, size: int, seed: int) -> PosteriorDraws:
         """Thin each chain evenly, to `size` draws in all if there are more."""
-        states, hyper, chains, diverging = self._all
+        states, hyper, chains, diverging, _ = self._all
         length = len(states) // chains
         within = np.linspace(0, length - 1, min(length, -(-size // chains))).astype(int)
         picks = (length * np.arange(chains)[:, None] + within).ravel()

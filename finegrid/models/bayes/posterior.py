@@ -2,7 +2,9 @@
 
 import logging
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from copy import copy
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import optimize
@@ -24,6 +26,8 @@ ROUNDS = 6
 IMPOSSIBLE = -1e30
 # The linearised mean is trusted for moves of the fitted values up to this sum of squared SDs.
 TRUSTED = 10
+# A fall in deviance that moves no coefficient by more than about a third of its SD.
+SETTLED = 0.1
 
 
 class State(NamedTuple):
@@ -35,16 +39,20 @@ class State(NamedTuple):
 
 
 class PosteriorDraws(NamedTuple):
-    """Equally weighted states, chain after chain, and their hyperparameters by name."""
+    """Equally weighted states, chain after chain, and their hyperparameters by name.
+
+    `shift` takes the states' coefficients to those that are reported.
+    """
 
     states: list[State]
     hyper: dict[str, Floats]
     chains: int
     diverging: Floats | None = None
+    shift: Floats | float = 0.0
 
     @property
     def coefficients(self) -> Floats:
-        return np.array([state.coefficients for state in self.states])
+        return np.array([state.coefficients for state in self.states]) + self.shift
 
 
 class Posterior(ABC):
@@ -87,6 +95,11 @@ class Posterior(ABC):
         noise = hyper.nugget_sd * self.problem.space.scales
         return signal + noise * rng.standard_normal(signal.shape)
 
+    @cached_property
+    def averaged(self) -> Self:
+        """The posterior that `draws` come from, and whose residuals go with them."""
+        return self
+
     @property
     def coefficients(self) -> Floats:
         """Their posterior mean."""
@@ -110,6 +123,7 @@ class FastPosterior(Posterior):
 
     proposal: Proposal
     _at_mode: Conditional | None = None
+    _shift: Floats | float = 0.0
 
     def __init__(self, problem: Problem, seed: int) -> None:
         self.problem, self._draws = problem, Memo(1)
@@ -126,7 +140,7 @@ class FastPosterior(Posterior):
         self.states = [State(h, self.panel.given(h).mean if linear else mode) for h in hypers]
 
     def draws(self, size: int, seed: int) -> PosteriorDraws:
-        return self._draws.get((size, seed), lambda: self._sample(size, seed))
+        return self._draws.get((size, seed), lambda: self.averaged._sample(size, seed))
 
     def draw(self, rng: np.random.Generator) -> State:
         hyper = self.states[rng.choice(len(self.states), p=self.weights)].hyper
@@ -151,6 +165,33 @@ class FastPosterior(Posterior):
     def diagnostics(self) -> dict[str, float]:
         points = self.points
         return {"points": len(points.weights), "effective points": round(points.effective, 1)}
+
+    @cached_property
+    def averaged(self) -> Self:
+        """This posterior with the mean linearised over all its spread, instead of at the mode.
+
+        A layer that has all but emptied its cells can empty them further at no cost. The mode
+        sits at the edge of that long tail, and its slopes take the tail for as steep as the edge.
+        """
+        if self._at_mode is None:
+            return self
+        wide, given = copy(self), self._at_mode
+        wide.problem = problem = copy(self.problem)
+        prior, coefficients = problem.prior, self.states[0].coefficients
+        hyper, covariance = prior.hyper(self.proposal.centre), 0.0
+        for turn in range(ROUNDS):
+            root = np.einsum("tk,ckd->tcd", self.panel.curves, given.root())
+            # A wide spread begets a narrow one and the reverse, so each turn goes only half way.
+            covariance += (root @ root.transpose(0, 2, 1) - covariance) / min(turn + 1, 2)
+            problem.mean = self.problem.mean.averaged(covariance)
+            coefficients, gain = wide._descend(coefficients, hyper, 15)
+            given = wide._at_mode = wide.panel.given(hyper)
+            if gain < SETTLED:
+                break
+        wide.proposal = find_mode(wide._density, self.proposal.centre)
+        # Only the spread is taken from here. Reported coefficients stay those that draw the map.
+        wide._shift = self._at_mode.mean - wide.panel.given(prior.hyper(wide.proposal.centre)).mean
+        return wide
 
     def _left_out(self, hyper: Hyper) -> LeftOut:
         panel, given = self.panel, self.panel.given(hyper)
@@ -261,7 +302,7 @@ class FastPosterior(Posterior):
         _report_efficiency(points, size)
         picks = points.resample(size, rng)
         states = [state for pick in picks if (state := visited[pick])]
-        return PosteriorDraws(states, prior.values(points.scores[picks]), 1)
+        return PosteriorDraws(states, prior.values(points.scores[picks]), 1, shift=self._shift)
 
 
 def _report_efficiency(points: WeightedPoints, size: int) -> None:

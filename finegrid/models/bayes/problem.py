@@ -41,6 +41,10 @@ class Mean(Protocol):
         """The mean as (steps, sites), and its derivatives as (columns, steps, sites)."""
         ...
 
+    def averaged(self, covariance: Floats) -> "Mean":
+        """The mean on average, if the coefficients scatter by (steps, columns, columns)."""
+        ...
+
     def symbolic(self, coefficients: Any) -> Any:
         """The mean, for PyTensor."""
         ...
@@ -57,6 +61,9 @@ class LinearMean:
 
     def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:
         return self.symbolic(coefficients), self.X
+
+    def averaged(self, covariance: Floats) -> Mean:
+        return self
 
     def symbolic(self, coefficients: Any) -> Any:
         return (coefficients[:, :, None] * self.X).sum(axis=0)

@@ -125,7 +125,7 @@ class Results:
         return variables
 
     def _simulate(self, states: list[State], rng: np.random.Generator) -> Floats:
-        posterior, problem = self.posterior, self.posterior.problem
+        posterior, problem = self.posterior.averaged, self.posterior.problem
         space, order = problem.space, _by_range(states)
         fields = [draw_field(posterior, states[index], problem.times, rng) for index in order]
         responses = np.empty((len(states), *problem.y.shape))

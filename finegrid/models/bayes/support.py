@@ -62,6 +62,15 @@ class Design:
             predictor += values * coefficient
         return predictor
 
+    def variance(self, covariance: Floats) -> Floats:
+        """That of the predictor, for coefficients that scatter by (steps, columns, columns)."""
+        order = np.argsort(self.timed, kind="stable")
+        variance = np.empty((len(self.fixed), len(covariance)), np.float32)
+        for step, matrix in enumerate(covariance[:, order][:, :, order].astype(np.float32)):
+            X = np.hstack([self.fixed, self.moving[:, :, step].T])
+            variance[:, step] = np.einsum("ic,ic->i", X @ matrix, X)
+        return variance.clip(0)
+
 
 class Support(ABC):
     """The response is `log(count + offset) - baseline`, as (steps, units)."""
@@ -242,6 +251,8 @@ class SummedMean:
     linear, level, effect = False, 1.0, 1.0
     # Left free, the field takes over the overall level, and the offset then poses as a count.
     anchor = 0.05**-2
+    # The factor that widens the bend of each cell and step.
+    blur: Floats | None = None
 
     def __init__(self, cells: Cells, design: Design, scale: float, offset: Floats) -> None:
         self.design, self.offset, self.columns = design, offset, len(design.timed)
@@ -252,8 +263,11 @@ class SummedMean:
 
     def expand(self, coefficients: Floats) -> tuple[Floats, Floats]:
         design = self.design
-        density = softplus(design.predictor(coefficients / BEND))
+        predictor = design.predictor(coefficients / BEND)
+        density = softplus(predictor if self.blur is None else predictor / self.blur)
         rise = -np.expm1(-density)
+        if self.blur is not None:
+            density *= self.blur
         slopes = np.empty((self.columns, coefficients.shape[1], len(self.offset)))
         for column, values in zip(np.flatnonzero(design.timed), design.moving, strict=True):
             slopes[column] = (self.summing @ (rise * values)).T
@@ -262,6 +276,12 @@ class SummedMean:
         slopes[~design.timed] = np.stack([design.fixed[r].T @ rise[r] for r in rows], axis=-1)
         totals = (self.summing @ density).T + self.offset
         return np.log(totals), slopes / (BEND * totals)
+
+    def averaged(self, covariance: Floats) -> Mean:
+        """Over a normal predictor, softplus averages to nearly a softplus with a wider bend."""
+        averaged = copy(self)
+        averaged.blur = np.sqrt(1 + self.design.variance(np.pi / 8 * covariance / BEND**2))
+        return averaged
 
     def symbolic(self, coefficients: Any) -> Any:
         import pytensor.tensor as pt

@@ -107,3 +107,9 @@ def test_noise_is_seldom_significant_on_real_hours(data, name, layers):
     found = with_noise(name, range(layers))
     assert found["significant"].mean() <= 0.15
     assert found["moved"].max() < 1
+
+
+@pytest.mark.slow
+def test_noise_does_not_move_a_layer_that_has_all_but_emptied_its_cells(data):
+    """With this noise, the mode of Helsinki's forests slides down their flat tail."""
+    assert with_noise("helsinki_hourly", [37])["moved"].max() < 1

@@ -66,6 +66,17 @@ def test_the_summed_mean_has_the_slopes_of_its_values(model):
     np.testing.assert_allclose(change / 0.004, expected, atol=2e-3)
 
 
+def test_the_averaged_mean_is_that_of_simulated_coefficients(model):
+    mean, rng = model.posterior_.problem.mean, np.random.default_rng(0)
+    point = rng.normal(0, 0.3, (mean.columns, 5))
+    root = rng.normal(0, 0.15, (5, mean.columns, mean.columns))
+    moves = np.einsum("tcd,nd->nct", root, rng.normal(size=(300, mean.columns)))
+    totals = np.mean([np.exp(mean.expand(point + move)[0]) for move in [*moves, *-moves]], axis=0)
+    averaged = mean.averaged(root @ root.transpose(0, 2, 1))
+    ours, plain = (np.abs(np.exp(each.expand(point)[0]) / totals - 1) for each in (averaged, mean))
+    assert ours.mean() < 0.05 < 0.15 < plain.mean()
+
+
 @pytest.mark.parametrize("options", [{}, PAPER], ids=str)
 @pytest.mark.parametrize("counts", [[0, 0, 0, 0], [0, 50, 0, 0], [7, 7, 7, 7]], ids=str)
 def test_zero_and_equal_counts_need_no_covariates(options, counts):
