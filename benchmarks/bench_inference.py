@@ -41,7 +41,7 @@ def agreement(name, seeds=(0,)):
 
 
 def ranking():
-    start, table = time.perf_counter(), pd.concat(agreement(name, (0, 1)) for name in STATIC)
+    start, table = time.perf_counter(), pd.concat(agreement(name, (0, 1, 2)) for name in STATIC)
     means = table.groupby(["measure", "seed"])[["correlation", "behind"]].mean().round(3)
     by_case = table.query("measure == 'rank'").groupby("case")["correlation"].mean().round(2)
     means = means.reset_index().to_dict("records")

@@ -114,6 +114,9 @@ def _hyperparameters(prior: Hyperprior) -> Hyper:
         elif name == "nugget_sd":
             free = pm.Exponential("nugget_above_jitter", lam=rate)
             values[name] = pm.Deterministic(name, pt.sqrt(free**2 + prior.smallest_nugget**2))
+        elif name == "coefficient_sd":
+            free = pm.Exponential("free_coefficient_sd", lam=rate)
+            values[name] = pm.Deterministic(name, prior.levelled(free))
         else:
             values[name] = pm.Exponential(name, lam=rate)
     return Hyper(**values)

@@ -126,12 +126,14 @@ def _is_valid(name: str, statement: Any) -> bool:
 class Hyperprior:
     """The prior of the hyperparameters in use, as a map from standard normal scores."""
 
-    def __init__(self, priors: Priors, names: list[str], smallest_nugget: float) -> None:
+    def __init__(
+        self, priors: Priors, names: list[str], smallest_nugget: float, widest: float = np.inf
+    ) -> None:
         stated = priors.stated()
         self.names = names
         self.rates = {name: _rate(name, *map(float, stated[name])) for name in names}
         self.intercept_mean, self.intercept_sd = map(float, stated["intercept"])
-        self.smallest_nugget, self.fixed_sd = smallest_nugget, priors.fixed_sd
+        self.smallest_nugget, self.widest, self.fixed_sd = smallest_nugget, widest, priors.fixed_sd
 
     def values(self, scores: Floats) -> dict[str, Floats]:
         """The hyperparameters at scores (names,) or (draws, names). Each rises with its score."""
@@ -142,10 +144,16 @@ class Hyperprior:
                 values[name] = rate / -special.log_ndtr(np.minimum(score, 8))
             elif name == "rho":
                 values[name] = 1 - (np.log1p(special.ndtr(-score) * np.expm1(-rate)) / rate) ** 2
+            elif name == "coefficient_sd":
+                values[name] = self.levelled(-special.log_ndtr(-score) / rate)
             else:
                 values[name] = -special.log_ndtr(-score) / rate
         values["nugget_sd"] = np.hypot(values["nugget_sd"], self.smallest_nugget)
         return values
+
+    def levelled(self, sd: Any) -> Any:
+        """The coefficients' SD, which keeps small values and levels off smoothly at `widest`."""
+        return sd / (1 + (sd / self.widest) ** 8) ** (1 / 8)
 
     def hyper(self, scores: Floats) -> Hyper:
         return Hyper(**{name: float(value) for name, value in self.values(scores).items()})

@@ -34,6 +34,8 @@ class Mean(Protocol):
     # The intercept and the size of coefficient that would explain the response by themselves.
     level: float
     effect: float
+    # The largest SD that the coefficients may learn to share, unless its prior is stated.
+    widest: float
     # The precision with which the mean by itself must match the response on average.
     anchor: float
 
@@ -53,7 +55,7 @@ class Mean(Protocol):
 class LinearMean:
     """Linear in X (columns, steps, sites), whose first column is the intercept's."""
 
-    linear, anchor = True, 0.0
+    linear, anchor, widest = True, 0.0, np.inf
 
     def __init__(self, X: Floats, y: Floats) -> None:
         self.X, self.columns = X, len(X)
@@ -136,8 +138,9 @@ class Problem:
         names = [name for name in Hyper._fields if not absent.get(name)]
         spread = spread_of(y)
         self.jitter_sd = JITTER_SD * spread
+        widest = mean.widest if priors.coefficient_sd is None else np.inf
         priors = priors.completed(self.space.extent, spread, mean.effect, mean.level)
-        self.prior = Hyperprior(priors, names, self.jitter_sd)
+        self.prior = Hyperprior(priors, names, self.jitter_sd, widest)
 
     @cached_property
     def prior_mean(self) -> Floats:

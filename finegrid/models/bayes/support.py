@@ -249,6 +249,9 @@ class SummedMean:
     """`log(offset + sum over the unit's cells of area x scale x softplus(predictor / BEND))`."""
 
     linear, level, effect = False, 1.0, 1.0
+    # Huge opposite coefficients of similar layers cancel in units but not in cells. Left free,
+    # the SD that they share grows until it excuses them.
+    widest = effect
     # Left free, the field takes over the overall level, and the offset then poses as a count.
     anchor = 0.05**-2
     # The factor that widens the bend of each cell and step.

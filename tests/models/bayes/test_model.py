@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 
+from benchmarks.cases import case
 from finegrid.core.layers import Layer
 from finegrid.models.bayes import Bayes
 from finegrid.models.contract import check_model, toy_region
@@ -168,3 +169,16 @@ def test_real_cities_are_mapped_better_than_by_area(data, name):
 
     limit = 17 if name == "kashiwa_25m" else case(name).score(Area())
     assert case(name).score(Bayes()) < limit
+
+
+def test_only_the_default_sd_of_cell_coefficients_is_limited(town, model):
+    assert model.prior_draws()["coefficient_sd"].max() <= 1
+    stated = Bayes(priors={"coefficient_sd": (2, 0.05)}).fit(town)
+    assert stated.prior_draws()["coefficient_sd"].max() > 2
+
+
+@pytest.mark.slow
+def test_similar_layers_get_no_huge_opposite_coefficients(data):
+    """In Rio these are the count and the density of addresses."""
+    free = Bayes(priors={"coefficient_sd": (2, 0.05)})
+    assert case("rio").score(Bayes()) < 0.9 * case("rio").score(free)

@@ -23,6 +23,14 @@ def test_defaults_scale_with_the_data():
     assert quantiles(Priors(), 0.95).nugget_sd == pytest.approx(3)
 
 
+def test_the_coefficients_sd_levels_off_and_keeps_small_values():
+    priors = Priors().completed(extent=200, spread=3, effect=1, level=0)
+    names, scores = ["coefficient_sd", "nugget_sd"], np.array([[-0.5, 0], [5, 0]])
+    free = Hyperprior(priors, names, 0).values(scores)["coefficient_sd"]
+    limited = Hyperprior(priors, names, 0, widest=1).values(scores)["coefficient_sd"]
+    np.testing.assert_allclose(limited, [free[0], 1], rtol=1e-4)
+
+
 def test_rho_follows_the_positive_part_of_its_pc_density():
     def above(value, rate):
         def density(rho):
