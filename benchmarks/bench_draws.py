@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from benchmarks.cases import case
+from benchmarks.cases import PLANS, Case, case, left_out_lessons
 from benchmarks.harness import Row, data_folder, row, timed, timed_process
+from benchmarks.intervals import scores
 from finegrid.experiments import city
 from finegrid.runs.mapping import make_map
 from finegrid.runs.scoring import score
@@ -18,41 +19,22 @@ from finegrid.study.document import load_study
 
 DRAWS = 200
 MODELS = ("bayes", "auto", "area")
-REAL = ("kashiwa_25m", "kashiwa_100m", "helsinki")
-PLANS = ("monocentric", "polycentric", "coastal")
 
 
-def real_scores(name: str, model: str, draws: int = DRAWS) -> pd.DataFrame:
-    """Scores against Kashiwa's blocks or Helsinki's cells, by the density of the map."""
-    truth = case(name.replace("100m", "25m"))
-    study = _kashiwa_100m() if name == "kashiwa_100m" else truth.study
-    zones = gpd.GeoDataFrame({"people": truth.truth[:, 0]}, geometry=truth.zones.to_numpy())
-    zones = zones.set_crs(truth.zones.crs)
-    return score(make_map(study, model, draws=draws), zones, "people", classes="map")
-
-
-def helsinki_scores(study: str, model: str) -> dict[str, pd.DataFrame]:
-    """Scores of the listed 250 m cells, of all cells, and of 1 km squares of either kind.
-
-    The truth lists only cells of five residents or more. The others are taken as empty.
-    """
-    truth, run = case("helsinki"), make_map(case(study).study, model, draws=DRAWS)
-    land = run.map.units.geometry.to_crs(truth.zones.crs)
-    listed = shapely.bounds(truth.zones.to_numpy())[:, :2].round()
+def all_of_helsinki() -> Case:
+    """Its truth lists only 250 m cells of five residents or more. Here the others are empty."""
+    listed = case("helsinki")
+    land = listed.study.region().units.geometry.to_crs(listed.zones.crs)
+    corners = shapely.bounds(listed.zones.to_numpy())[:, :2].round()
     west, south, east, north = land.total_bounds
-    x0, y0 = listed[0] + (np.array([west, south]) - listed[0]) // 1000 * 1000
-    tables = {}
-    for side in 250, 1000:
-        x, y = np.meshgrid(np.arange(x0, east + side, side), np.arange(y0, north + side, side))
-        people = np.zeros(x.shape)
-        column, row = ((listed + 125 - [x0, y0]) // side).astype(int).T
-        np.add.at(people, (row, column), truth.truth[:, 0])
-        boxes = shapely.box(x, y, x + side, y + side).ravel()
-        zones = gpd.GeoDataFrame({"people": people.ravel()}, geometry=boxes, crs=land.crs)
-        zones = zones.iloc[np.unique(zones.sindex.query(land, "intersects")[1])]
-        for kind, kept in ("inhabited", zones[zones["people"] > 0]), ("all", zones):
-            tables[f"{side} m, {kind}"] = score(run, kept, "people", classes="map")
-    return tables
+    x0, y0 = corners[0] + (np.array([west, south]) - corners[0]) // 250 * 250
+    x, y = np.meshgrid(np.arange(x0, east + 250, 250), np.arange(y0, north + 250, 250))
+    people = np.zeros(x.shape)
+    column, row = ((corners + 125 - [x0, y0]) // 250).astype(int).T
+    np.add.at(people, (row, column), listed.truth[:, 0])
+    cells = gpd.GeoSeries(shapely.box(x, y, x + 250, y + 250).ravel(), crs=land.crs)
+    met = np.unique(cells.sindex.query(land, "intersects")[1])
+    return Case(listed.study, cells.iloc[met], people.reshape(-1, 1)[met])
 
 
 def daily_scores(study: Path, model: str, draws: int = DRAWS) -> pd.DataFrame:
@@ -71,20 +53,10 @@ def daily_scores(study: Path, model: str, draws: int = DRAWS) -> pd.DataFrame:
     )
 
 
-def coverage() -> Row:
-    seconds, tables = timed(lambda: {(n, m): real_scores(n, m) for n in REAL for m in MODELS})
-    return row(seconds, **_figures(tables))
-
-
 def coverage_in_helsinki() -> Row:
-    seconds, tables = timed(
-        lambda: {
-            (f"{study}, {zones}", "bayes"): table
-            for study in ("helsinki", "helsinki_coarse")
-            for zones, table in helsinki_scores(study, "bayes").items()
-        }
-    )
-    return row(seconds, **_figures(tables))
+    cells, lessons = all_of_helsinki(), left_out_lessons("helsinki")
+    seconds, found = timed(lambda: {model: scores(cells, model, lessons) for model in MODELS})
+    return row(seconds, **found)
 
 
 def coverage_of_daily_means() -> Row:
@@ -104,11 +76,6 @@ def paper_size() -> Row:
         return row(**timed_process("-m", "finegrid", "map", study, "--out", out, *options))
 
 
-@cache
-def _kashiwa_100m():
-    return load_study(data_folder() / "kashiwa" / "study.toml")
-
-
 def _figures(tables: dict[tuple[str, str], pd.DataFrame]) -> Row:
     return {
         f"{name}, {model}": {
@@ -120,7 +87,6 @@ def _figures(tables: dict[tuple[str, str], pd.DataFrame]) -> Row:
 
 
 JOBS = {
-    "draws_coverage": coverage,
     "draws_helsinki": coverage_in_helsinki,
     "draws_daily_means": coverage_of_daily_means,
     "draws_paper_size": paper_size,

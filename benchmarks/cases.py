@@ -1,5 +1,6 @@
 """Studies with finer counts to score a map against: real ones, and simulated cities."""
 
+import json
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import data_folder
+from finegrid.analysis.zones import Zones
 from finegrid.core.allocation import allocate
 from finegrid.core.metrics import misplaced_share
 from finegrid.evaluation.scoring import zone_weights
@@ -23,7 +25,9 @@ CITIES = (
     *("cambridge_ma", "flanders", "iquique", "liverpool", "newport", "north_england_electricity"),
     *("oslo", "porto", "rio", "sao_paulo", "seoul_hourly", "taipei", "tokyo_west", "wellington"),
 )
+ALL = (*CITIES, *NAMES)
 STATIC = tuple(name for name in (*NAMES, *CITIES) if "hourly" not in name)
+LEFT_OUT = Path(__file__).parent / "fit/left_out.json"
 PLANS = ("monocentric", "polycentric", "coastal")
 
 
@@ -40,6 +44,16 @@ class Case:
         region = self.study.region()
         return zone_weights(region.grid, self.zones, region.units.geometry)
 
+    @cached_property
+    def area(self):
+        return self.zones.to_crs(self.zones.estimate_utm_crs()).area.to_numpy() / 1e6
+
+    def laid(self, counts) -> Zones:
+        """The zones on a map's pieces, which are the same for every model."""
+        if "_laid" not in vars(self):
+            vars(self)["_laid"] = Zones.on(counts, self.zones)
+        return vars(self)["_laid"]
+
     def misplaced(self, counts) -> float:
         """The misplaced share of a map in percent, averaged over its time steps."""
         shares = []
@@ -53,6 +67,16 @@ class Case:
         """Fit a model, map with it, and give the misplaced share."""
         region = self.study.region()
         return self.misplaced(allocate(region, model.fit(region.observed()).predict))
+
+
+def city_of(name: str) -> str:
+    """Cases that share a city are left out together."""
+    return name.split("_")[0]
+
+
+def left_out_lessons(name: str) -> dict[str, float]:
+    """The constants as fitted without a case's city."""
+    return json.loads(LEFT_OUT.read_text())[city_of(name)]
 
 
 @cache

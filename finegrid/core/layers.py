@@ -11,7 +11,9 @@ from finegrid.core.grid import Grid
 from finegrid.runtime.shared import Shared
 
 Nature = Literal["amount", "share", "level"]
-Role = Literal["poi", "poi_density", "footprint", "floor_area", "activity", "distance", "mask"]
+Role = Literal[
+    "poi", "poi_density", "footprint", "floor_area", "road", "activity", "distance", "mask"
+]
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,9 @@ class Layer:
     is averaged (altitude). `set` names the covariate set that enters an ablation as one. `role`
     lets a model find a particular input; the role `mask` marks the uninhabitable share of each
     cell, and is never a covariate. `statistic` summarises the layer over a unit.
+
+    A layer that is a `detail_of` a role breaks down its set's layers of that role. It is no
+    covariate itself, and only models that ask for details see it.
     """
 
     name: str
@@ -32,6 +37,11 @@ class Layer:
     timed: bool = False
     source: "Layer | None" = None
     radius: float = 0.0
+    detail_of: Role | None = None
+
+    def details(self, other: "Layer") -> bool:
+        """Whether this layer breaks down the other."""
+        return self.detail_of is not None and (self.set, self.detail_of) == (other.set, other.role)
 
     def averaged(self) -> Self:
         """This layer's mean over the time steps."""

@@ -53,7 +53,8 @@ class Region:
             block_cells = resident if grid.size <= resident else resident // 6
         plans = plan_blocks(units.geometry.to_numpy(), grid, tuple(sources), block_cells)
         zonal = ZonalStatistics.from_plans(plans, units.ids)
-        return cls(units, grid, tuple(zonal.statistics), zonal, np.arange(len(units)))
+        layers = tuple(layer for layer in zonal.statistics if not layer.detail_of)
+        return cls(units, grid, layers, zonal, np.arange(len(units)))
 
     def __len__(self) -> int:
         return len(self.units)
@@ -96,6 +97,16 @@ class Region:
     def sets(self) -> list[str]:
         """The covariate sets, in the order written."""
         return list(dict.fromkeys(layer.set for layer in self.layers))
+
+    @property
+    def details(self) -> list[Layer]:
+        """The finer layers, such as floor area by size of building, that come with these."""
+        return [
+            detail
+            for detail in self.zonal.statistics
+            if detail.detail_of
+            and set(filter(detail.details, self.zonal.statistics)) <= set(self.layers)
+        ]
 
     def column(self, layer: Layer) -> Floats:
         """A layer's mean (or other statistic) as (units, time steps), amounts per km2."""

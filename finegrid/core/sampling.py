@@ -36,7 +36,7 @@ def sample_block(
     unit, area = block.unit[rows], block.area[rows]
     interest, present = np.zeros(len(rows)), np.zeros(len(unit_area))
     for layer, by_unit in statistics.items():
-        if layer.nature == "amount":
+        if layer.nature == "amount" and not layer.detail_of:
             mean = by_unit.mean(axis=0)
             values = block.values(layer).mean(axis=0)[rows].clip(0)
             interest += values * ratio(np.ones(1), mean)[unit]

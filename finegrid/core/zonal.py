@@ -61,7 +61,7 @@ class ZonalStatistics:
             total.area,
             total.moment / total.area[:, None],
             {layer: total.statistic(layer) for layer in total.sums},
-            {layer: total.missing(layer) for layer in total.sums},
+            {layer: total.missing(layer) for layer in total.sums if not layer.detail_of},
         )
         if kept:
             zonal._fill(kept[0])

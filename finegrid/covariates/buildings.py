@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 import numpy as np
+import shapely
 from pydantic import Field, model_validator
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, ratio
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer
+from finegrid.core.uses import use_of
 from finegrid.covariates.base import Layers
 from finegrid.covariates.categories import Categorised, Groups, layer_name
 from finegrid.covariates.shapes import Areas
@@ -21,6 +23,8 @@ Measure = Literal["footprint", "floor_area"]
 MAX_FLOORS = 300
 # A category lends its own median to its gaps only if it has this many known buildings.
 ENOUGH = 5
+# Classes of footprint in m2, each about three times the last.
+SIZES = 0, 40, 120, 400, 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,8 @@ class Stock:
     footprints: Areas
     weights: dict[str, Floats]
     groups: Groups
+    # Each building's weight in the layers that break down the stock that may hold homes.
+    details: dict[Layer, Floats]
 
 
 class Buildings(Categorised):
@@ -67,7 +73,10 @@ class Buildings(Categorised):
         weights: dict[str, Floats] = {"footprint": np.ones(len(features))}
         if "floor_area" in self._measures:
             weights["floor_area"] = self._floors(features, groups, site)
-        return Stock(site, Areas(footprints.polygons[near]), weights, groups)
+        measure: Measure = "floor_area" if "floor_area" in self._measures else "footprint"
+        footprints = Areas(footprints.polygons[near])
+        details = _details(footprints, weights[measure], groups, measure, site)
+        return Stock(site, footprints, weights, groups, details)
 
     def layers(self, window: Grid, data: Stock) -> Layers:
         shares, areas = data.footprints.shares(window), 1e6 * data.site.areas(window)
@@ -77,6 +86,8 @@ class Buildings(Categorised):
                 layer = Layer(layer_name(measure, self._measures, category), "amount", role=measure)
                 covered = (data.weights[measure][rows] @ shares[rows]).reshape(window.shape)
                 layers[layer] = (covered * areas).astype(np.float32)
+        for layer, weights in data.details.items():
+            layers[layer] = ((weights @ shares).reshape(window.shape) * areas).astype(np.float32)
         return layers
 
     def _floors(self, features: Features, groups: Groups, site: StudyArea) -> Floats:
@@ -102,6 +113,24 @@ class Buildings(Categorised):
                 f"{' of their category' if len(groups) > 1 else ''} ({typical:.1f} overall)."
             )
         return floors
+
+
+def _details(
+    footprints: Areas, weights: Floats, groups: Groups, measure: Measure, site: StudyArea
+) -> dict[Layer, Floats]:
+    """The number of buildings that may be homes, and their measure by size of footprint."""
+    possible = np.zeros(len(weights))
+    for category, rows in groups.items():
+        possible[rows] = use_of(category) in ("homes", "unknown")
+    cells = shapely.area(footprints.polygons) / abs(site.grid.transform.determinant)
+    size = cells * 1e6 * site.areas(site.grid).mean()
+    classes = np.digitize(size, SIZES[1:])
+    parts = {f"from_{least}_m2": (classes == at) * weights for at, least in enumerate(SIZES)}
+    parts["number"] = ratio(np.ones(1), size)
+    return {
+        Layer(f"size.{name}", "amount", detail_of=measure): possible * part
+        for name, part in parts.items()
+    }
 
 
 def _plausible(floors: Floats) -> Floats:

@@ -42,7 +42,7 @@ class Roads(Categorised):
             for category, (segments, nearest) in data.items():
                 name = layer_name(measure, self.measures, category)
                 if measure == "length":
-                    layers[Layer(name, "amount")] = segments.per_cell(window)
+                    layers[Layer(name, "amount", role="road")] = segments.per_cell(window)
                 elif nearest:
                     layers[Layer(name, role="distance")] = nearest.metres(window)
         return layers

@@ -182,6 +182,12 @@ class _Sample:
         cells = self.cells
 
         def fetch(layer: Layer) -> Floats:
+            if layer.detail_of:
+                # Details keep their mix, and follow the amount that they break down.
+                wholes = list(filter(layer.details, cells.layers))
+                own, whole = cells.column(layer), sum(map(cells.column, wholes), np.zeros(1))
+                mix = ratio(own, whole, float(ratio(own.sum(), whole.sum())))
+                return (mix[rows] * sum(map(fetch, wholes))).astype(np.float32)
             # A neighbourhood average is altered along with the layer that it averages.
             source = layer.source or layer
             values = cells.block.values(layer if layer in self.extra else source)

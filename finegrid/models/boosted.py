@@ -65,7 +65,7 @@ class Boosted(Robust):
             layer.around(cells * side)
             for cells in self.neighbourhoods
             for layer in own
-            if layer.nature != "level"
+            if layer.nature != "level" and not layer.detail_of
         ]
 
     def learn(self, region: Region) -> None:

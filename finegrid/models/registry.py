@@ -24,6 +24,7 @@ MODELS: Registry[Model] = Registry(
         "mgwr": "finegrid.models.gwr:MGWR",
         "additive": "finegrid.models.additive:Additive",
         "boosted": "finegrid.models.boosted:Boosted",
+        "typical": "finegrid.models.typical:Typical",
         "auto": "finegrid.models.auto:Auto",
     },
 )

@@ -11,8 +11,8 @@ from finegrid.core.maps import CountMap
 from finegrid.evaluation.ranking import best_rows
 from finegrid.report.cartography import FIGURE_PIXELS, pictures_figure
 from finegrid.report.overview import Overview
-from finegrid.report.page import Chart, Section
-from finegrid.report.style import MUTED, legend_below, panels, series_styles, styled
+from finegrid.report.page import Chart, Section, Table
+from finegrid.report.style import COLOURS, MUTED, legend_below, panels, series_styles, styled
 from finegrid.report.words import joined, number, percent, step_labels
 from finegrid.uncertainty.calibration import HeldOutCounts
 from finegrid.uncertainty.draws import Draws
@@ -24,6 +24,7 @@ _KEPT = {
     "none": "The draws keep no totals.",
 }
 CLASSES = ("Lowest", "2nd", "3rd", "Highest")
+TRUSTED = 0.25
 
 
 @styled
@@ -107,11 +108,15 @@ def _checked(counts: CountMap, held_out: HeldOutCounts) -> pd.DataFrame:
 
 
 def uncertainty_section(
-    draws: Draws, rasters: Mapping[str, Floats], model: str, held_out: HeldOutCounts | None
+    draws: Draws,
+    rasters: Mapping[str, Floats],
+    precision: pd.DataFrame,
+    model: str,
+    held_out: HeldOutCounts | None,
 ) -> Section:
     """The mean beside its SD and interval, and the held-out errors that set them."""
     counts, errors = draws.map, draws.errors
-    step = int(draws.means.sum(axis=0).argmax())
+    step = draws.fullest_step
     view, mean = Overview.of(counts, FIGURE_PIXELS), counts.raster(step)
     titles = {"sd": "Standard deviation", "q05": "5th percentile", "q95": "95th percentile"}
     pictures = {"Mean": view.raster(mean)}
@@ -126,25 +131,51 @@ def uncertainty_section(
     posterior = "" if draws.surfaces is None else "They also follow the model's posterior. "
     method = (
         f"{model} misses held-out units by a factor of about {number(np.exp(errors.spread))} "
-        "(one SD of the log error). That sets how far the draws scatter inside each unit: in "
-        "clumps, in smooth swells, and now and then where the map has nobody. "
-        f"{posterior}{_KEPT[draws.kept]} No finer counts were used."
+        "(one SD of the log error). Inside each unit, draws follow a gamma process whose "
+        "intensity is the map times a log-Gaussian field, with patches of vacant land and of "
+        "unmapped homes. They scatter the more, the more the errors of nearby units differ, by "
+        f"laws that were fitted in other cities. {posterior}{_KEPT[draws.kept]}"
     )
     section = Section("How sure the map is", [text, chart], methods=[method])
-    if (lived := np.flatnonzero(mean > 0)).size:
-        # The cell of the median person, and the cells around it in rank to steady the figures.
-        lived = lived[np.argsort(mean.ravel()[lived])]
-        held = mean.ravel()[lived].cumsum()
-        first, last = np.searchsorted(held, np.array([0.48, 0.52]) * held[-1])
-        typical = lived[first : last + 1]
-        middle, low, high = (
-            number(float(np.median(each.ravel()[typical])))
-            for each in (mean, rasters["q05"][step], rasters["q95"][step])
+    if precision["count"].all():
+        caption = (
+            f"The 90% interval of the square in which a typical person is mapped{when}. "
+            "Squares that cover whole units are held by the units' counts."
         )
-        section.findings.append(
-            f"A cell that is mapped at {middle}{when} typically holds {low} to {high} "
-            "(90% interval). Larger areas are much surer."
-        )
+        table = Table("precision", precision, "The same: medians, and width over count.", True)
+        section.blocks += [Chart(_precision_figure(precision), caption), table]
+        section.findings.append(_precision_finding(precision))
     if held_out is not None and len(checked := _checked(counts, held_out)):
         section.blocks.append(_calibration_chart(checked.assign(model=model)))
     return section
+
+
+@styled
+def _precision_figure(precision: pd.DataFrame) -> Figure:
+    figure, [axes] = panels(1, height=3.2)
+    side = precision["side_m"]
+    low, high = (100 * (precision[name] / precision["count"] - 1) for name in ("q05", "q95"))
+    axes.fill_between(side, low, high, color=COLOURS[0], alpha=0.2, linewidth=0)
+    axes.plot(side, low, side, high, color=COLOURS[0], marker="o")
+    axes.axhline(0, color=MUTED, linewidth=0.8)
+    axes.set(xscale="log", xlabel="Side of the square", title="90% interval, % of the mapped count")
+    axes.set_xticks(side, list(map(_length, side)))
+    axes.minorticks_off()
+    return figure
+
+
+def _precision_finding(precision: pd.DataFrame) -> str:
+    cell, sure = precision.iloc[0], precision[precision["relative_width"] <= 2 * TRUSTED]
+    # Digits far below the count itself would only distract.
+    digits = max(0, 1 - int(np.floor(np.log10(cell["count"]))))
+    middle, low, high = (number(round(cell[name], digits)) for name in ("count", "q05", "q95"))
+    finding = f"A typical cell is mapped at {middle} and holds {low} to {high} (90% interval). "
+    if sure.empty:
+        side = _length(precision["side_m"].iloc[-1])
+        return f"{finding}Even squares of {side} are not known to within {TRUSTED:.0%}."
+    side = _length(sure["side_m"].iloc[0])
+    return f"{finding}From squares of {side} up, counts are known to within about {TRUSTED:.0%}."
+
+
+def _length(metres: float) -> str:
+    return f"{number(metres)} m" if metres < 999.5 else f"{number(metres / 1000)} km"

@@ -20,7 +20,8 @@ from finegrid.runs.compare_run import COMPARISON_RECORD, CompareRun
 from finegrid.runs.manifests import Manifest, check_outputs, outputs_of, read_manifest
 from finegrid.runs.map_run import MAP_RECORD, FlagLabel, MapRun
 from finegrid.runs.records import INDEX, load_record
-from finegrid.runs.stored_map import check_pieces, read_draws, read_map
+from finegrid.runs.stored_draws import read_draws
+from finegrid.runs.stored_map import check_pieces, read_map
 from finegrid.runs.sweeping import Sweep
 from finegrid.runs.uncertainty import Uncertainty
 from finegrid.runtime.errors import InputError

@@ -1,9 +1,7 @@
-"""A map and its draws in a run folder: plain arrays, so that opening them runs no code."""
+"""A map in a run folder: plain arrays, so that opening it runs no code."""
 
 import json
-from dataclasses import astuple
 from pathlib import Path
-from typing import get_args
 
 import geopandas as gpd
 import numpy as np
@@ -17,14 +15,10 @@ from finegrid.core.overlap import Overlap
 from finegrid.core.times import Times
 from finegrid.core.units import Units
 from finegrid.io.writers import write_array, write_geotiff, write_series
-from finegrid.runtime.errors import require_choice
 from finegrid.runtime.scratch import scratch
-from finegrid.uncertainty.draws import Draws, Kept
-from finegrid.uncertainty.residuals import Errors
 
 # Float32 counts whole people exactly only up to here.
 FLOAT32_EXACT = 2**24
-ERROR_KEYS = "spread", "lasting", "rho"
 
 
 def write_rasters(folder: Path, counts: CountMap, name: str = "map") -> None:
@@ -101,33 +95,6 @@ def read_map(folder: Path) -> CountMap:
         raise ValueError("its files come from different runs")
     parts = {name: array(f"counts_{index}") for index, name in groups.items()}
     return CountMap(units, overlap, counts, parts)
-
-
-def save_draws(folder: Path, draws: Draws) -> None:
-    """Add to a stored map the few numbers, and any surfaces, from which its draws are made."""
-    record = {
-        "size": draws.size,
-        "seed": draws.seed,
-        "kept": draws.kept,
-        "errors": dict(zip(ERROR_KEYS, astuple(draws.errors), strict=True)),
-        "surfaces": draws.surfaces is not None,
-        "interpolates": draws.interpolates,
-    }
-    (folder / "draws.json").write_text(json.dumps(record, indent=2), "utf-8")
-    if draws.surfaces is not None:
-        write_array(folder / "surfaces.npy", draws.surfaces)
-
-
-def read_draws(folder: Path, counts: CountMap) -> Draws:
-    """The inverse of `save_draws`."""
-    record = json.loads((folder / "draws.json").read_text("utf-8"))
-    surfaces = read_array(folder / "surfaces.npy") if record["surfaces"] else None
-    if surfaces is not None and surfaces.shape[:-1] != (len(counts.overlap),):
-        raise ValueError("surfaces.npy belongs to another map")
-    require_choice("kept", record["kept"], get_args(Kept))
-    errors = Errors(*(float(record["errors"][key]) for key in ERROR_KEYS))
-    size, seed, interpolates = int(record["size"]), int(record["seed"]), record.get("interpolates")
-    return Draws(counts, errors, size, seed, record["kept"], surfaces, bool(interpolates))
 
 
 def check_pieces(counts: CountMap) -> None:

@@ -6,6 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+import pandas as pd
+
 from finegrid.core.arrays import Floats
 from finegrid.core.maps import CountMap, labelled
 from finegrid.core.region import Region
@@ -14,7 +17,7 @@ from finegrid.models.base import Model, Probabilistic
 from finegrid.report.maps import map_section
 from finegrid.report.page import Section
 from finegrid.report.uncertainty import uncertainty_section
-from finegrid.runs.stored_map import save_draws
+from finegrid.runs.stored_draws import save_draws
 from finegrid.study.document import Study
 from finegrid.study.settings import MapSettings
 from finegrid.uncertainty.calibration import (
@@ -23,8 +26,10 @@ from finegrid.uncertainty.calibration import (
     held_out_counts,
     posterior_surfaces,
 )
+from finegrid.uncertainty.dispersion import dispersion, unit_facts
 from finegrid.uncertainty.draws import Draws, Kept
-from finegrid.uncertainty.residuals import Errors
+from finegrid.uncertainty.precision import precision
+from finegrid.uncertainty.residuals import Errors, local_errors
 from finegrid.uncertainty.summaries import cell_summaries
 
 if TYPE_CHECKING:
@@ -51,19 +56,27 @@ class Uncertainty:
             log.warning("%d draws span less than a 90%% interval. Use 200 or so.", size)
         observed = region.observed()
         held_out = held_out_counts(model, observed, seed=study.seed)
-        errors, surfaces = Errors.from_held_out(observed.counts, held_out.predicted), None
+        known, predicted = observed.counts, held_out.predicted
+        errors = Errors.from_held_out(known, predicted).in_space(known, predicted, observed.xy)
+        surfaces = None
         if isinstance(model, Probabilistic):
             surfaces = posterior_surfaces(
                 model, region, counts, min(size, SURFACES), seed=study.seed
             )
         kept: Kept = study.units.allocate_from if settings.constrained else "none"
-        draws = Draws(counts, errors, size, study.seed, kept, surfaces)
+        table = dispersion(facts_of(counts, region, held_out))
+        draws = Draws(counts, errors, size, study.seed, kept, surfaces, dispersion=table)
         return cls(draws, tuple(dict.fromkeys(settings.exceed)), held_out)
 
     @cached_property
     def rasters(self) -> dict[str, Floats]:
-        """`sd`, `q05`, `q95` and `exceed_X` per cell, as (time steps, rows, columns)."""
+        """`sd`, `q05`, `q95`, `exceed_X` and `cv` per cell, as (time steps, rows, columns)."""
         return cell_summaries(self.draws, self.exceed)
+
+    @cached_property
+    def precision(self) -> pd.DataFrame:
+        """The typical 90% interval by size of zone, at the time step with the largest total."""
+        return precision(self.draws, self.draws.fullest_step)
 
     def to_xarray(self) -> "xr.Dataset":
         """The same with coordinates, on the grid of the map's own `to_xarray`."""
@@ -77,7 +90,7 @@ class Uncertainty:
         layers = {"Standard deviation": self.rasters["sd"].__getitem__}
         return [
             map_section(self.draws.map, model, layers),
-            uncertainty_section(self.draws, self.rasters, model, self.held_out),
+            uncertainty_section(self.draws, self.rasters, self.precision, model, self.held_out),
         ]
 
     def write(self, folder: Path) -> None:
@@ -86,3 +99,10 @@ class Uncertainty:
         save_draws(folder / "pieces", self.draws)
         for name, bands in self.rasters.items():
             write_geotiff(folder / f"{name}.tif", grid, steps, bands.__getitem__)
+
+
+def facts_of(counts: CountMap, region: Region, held_out: HeldOutCounts) -> pd.DataFrame:
+    """What sets the scatter in each unit of a region's map."""
+    predicted = np.full(region.counts.shape, np.nan)
+    predicted[region.units.observed] = held_out.predicted
+    return unit_facts(counts, *local_errors(region.counts, predicted, region.xy))

@@ -14,11 +14,12 @@ from finegrid.core.gaps import between, common_course
 from finegrid.core.maps import CountMap
 from finegrid.runtime.errors import InputError
 from finegrid.uncertainty import scatter
+from finegrid.uncertainty.dispersion import dispersion, unit_facts
 from finegrid.uncertainty.residuals import Errors
 
 Kept = Literal["unit", "parent", "none"]
 FEWEST_DRAWS, MOST_DRAWS = 2, 100_000
-TOTALS, FIELD, PIECES, SPLITS = range(4)
+TOTALS, FIELD, PIECES, SPLITS, SHARED = range(5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Draws:
     `surfaces` holds a few posterior draws as (pieces, surfaces) factors on the map, if the model
     has a posterior. Draw `k` lies on surface `k` modulo their number, in every unit. Where
     the map `interpolates` a unit's missing counts, they vary as units do from step to step.
+    `dispersion` has each unit's `Scatter`, which by default follows from the errors alone.
     """
 
     map: CountMap
@@ -37,6 +39,7 @@ class Draws:
     kept: Kept = "unit"
     surfaces: Floats | None = None
     interpolates: bool = True
+    dispersion: pd.DataFrame | None = None
 
     def __post_init__(self) -> None:
         require_draws(self.size)
@@ -60,6 +63,17 @@ class Draws:
     def means(self) -> Floats:
         """The map's sum over each unit."""
         return self.map.unit_totals()
+
+    @property
+    def fullest_step(self) -> int:
+        return int(self.means.sum(axis=0).argmax())
+
+    @cached_property
+    def parameters(self) -> Floats:
+        """The fields of `Scatter`, a row per unit."""
+        if self.dispersion is None:
+            return dispersion(unit_facts(self.map, self.errors.spread)).to_numpy(float)
+        return self.dispersion.to_numpy(float)
 
     @cached_property
     def fixed(self) -> Bools:
@@ -91,8 +105,6 @@ class Draws:
         # In cell order, they are the same however the study was cut into blocks.
         pieces = span.start + np.argsort(overlap.cell[span], kind="stable")
         counts, area = self.map.counts[pieces], overlap.area[pieces]
-        people = float(self.means[unit].mean()) if self._whole_numbers else None
-        lived = scatter.lived_area(counts.sum(axis=1), area)
         rng, shape = self.stream(unit, FIELD), (2 * scatter.WAVES, self.size)
         amplitudes = self.errors.paths(self.map.times.positions, shape, rng)
         amplitudes += rng.standard_normal(shape, np.float32) * self.errors.persistent**0.5
@@ -101,7 +113,7 @@ class Draws:
             area,
             overlap.grid.xy(overlap.cell[pieces]),
             None if self.surfaces is None else self.surfaces[pieces],
-            scatter.Scatter.implied_by(self.errors, lived, people),
+            scatter.Scatter(*self.parameters[unit].tolist()),
             amplitudes,
             lambda key: self.stream(unit, PIECES, key),
         )
@@ -116,11 +128,14 @@ class Draws:
         """A unit's total if nothing holds it: the map's, off by as much as held-out units were."""
         errors, rng = self.errors, self.stream(unit, TOTALS)
         # The log of a gamma variate has a variance of about 1 / (shape - 1/2).
-        variance = max(errors.persistent * errors.spread**2, 1e-5)
-        shape = size * (1 / variance + 0.5) + scatter.SMALLEST_SHAPE
+        lasting = errors.persistent * errors.spread**2
+        shape = size * (1 / max((1 - errors.shared) * lasting, 1e-5) + 0.5) + scatter.SMALLEST_SHAPE
         logs = errors.spread * errors.paths(self.map.times.positions, (self.size,), rng)
         logs += scatter.log_gamma(np.array(shape), self.size, rng) - np.log(shape)
         logs -= (1 - errors.persistent) * errors.spread**2 / 2
+        if shared := errors.shared * lasting:
+            common = np.random.default_rng([self.seed, SHARED])
+            logs += shared**0.5 * errors.field(self._centres[unit], self.size, common) - shared / 2
         return self.means[unit, :, None] * np.exp(logs.clip(-scatter.LOG_LIMIT, scatter.LOG_LIMIT))
 
     def _in_gaps(self, unit: int) -> Floats:
@@ -134,6 +149,12 @@ class Draws:
         return slice(*self.map.overlap.starts[unit : unit + 2])
 
     @cached_property
+    def _centres(self) -> Floats:
+        overlap = self.map.overlap
+        cells = (overlap.cell[self._span(unit)] for unit in range(len(self.map.units)))
+        return np.array([overlap.grid.xy(np.sort(each)).mean(axis=0) for each in cells])
+
+    @cached_property
     def _counted(self) -> Bools:
         return np.isfinite(self.map.units.counts)
 
@@ -142,10 +163,6 @@ class Draws:
         """How units depart from their common course, which is what interpolation can miss."""
         counts = self.map.units.counts
         return Errors.from_held_out(counts, common_course(counts))
-
-    @cached_property
-    def _whole_numbers(self) -> bool:
-        return not (self.map.units.counts[self._counted] % 1).any()
 
     @cached_property
     def _families(self) -> dict[str, Ints]:

@@ -1,64 +1,71 @@
-"""How a unit's count may lie among its pieces, around the shares that a map gives them."""
+"""How a unit's count may lie among its pieces, around the shares that a map gives them.
+
+It is a gamma process whose intensity is the map times a log-Gaussian field. A second Gaussian
+field is censored: land is vacant in its troughs, and holds unmapped homes on its crests.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from finegrid.core.arrays import Floats, Ints, ratio, spans
-from finegrid.uncertainty.residuals import Errors
 
-# Wavelengths fall through four octaves from twice the unit's width.
-WAVES, OCTAVES = 12, 4
+WAVES, PATCH_OCTAVES = 12, 3
 GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 # Draws are made for about this many pieces x draws at a time.
 PATCH_VALUES = 2**22
 # Factors are held within exp(-30) and exp(30), so that float32 neither underflows nor overflows.
 LOG_LIMIT = 30
 SMALLEST_SHAPE = 1e-6
-# In this share of a unit's draws the map is taken to mislead.
-MISLED = 0.08
-# Errors of small zones average out over a unit, so a closer fit than this earns no more trust.
-LEAST_SPREAD = 0.18
-# Km2 of built-up land, up to which a unit is taken as one place.
-NEIGHBOURHOOD = 1.0
+# A piece is empty if it holds less than this share of what an even spread would give it.
+EMPTY = 1e-5
+# Relative densities count as lying in this range, and no land is more surely vacant than this.
+THINNEST, DENSEST, MOST_VACANT = 0.01, 10, 0.85
 
 
-@dataclass(frozen=True)
-class Scatter:
-    """The three ways in which the truth departs from a map inside a unit.
+class Scatter(NamedTuple):
+    """One unit's parameters. Each `power` is that of a piece's density over the unit's usual one.
 
-    Shares follow a gamma process of this `concentration`, times a smooth field whose log has the
-    SD `field_sd`. Where the map misleads, the part `even` of the count is spread by area instead.
+    The gamma process has the total shape `concentration`, shared out by area times the density to
+    the `clump_power`. Placing each of `people` at random adds to its variance. The log field has
+    the SD `field_sd`. Its waves fall through `octaves` from twice the unit's width, and each octave
+    has `falloff` times the amplitude of the one above.
+
+    The censored field has waves of about `wavelength` metres, and the share `coherence` of its
+    variance is common to the unit. Land is vacant with the odds `vacant_odds`. Unmapped homes
+    stand on it with the `unmapped_chance`, at `unmapped_weight` times the unit's mean density for
+    each SD by which the field is higher still.
     """
 
     concentration: float
+    clump_power: float
+    people: float
     field_sd: float
-    even: float
+    field_power: float
+    octaves: float
+    falloff: float
+    vacant_odds: float
+    vacant_power: float
+    wavelength: float
+    coherence: float
+    unmapped_chance: float
+    unmapped_weight: float
 
-    @classmethod
-    def implied_by(cls, errors: Errors, lived: float, people: float | None = None) -> Self:
-        """The scatter under a model with these errors, in a unit whose count fills `lived` km2.
+    @property
+    def crest(self) -> float:
+        """The height of the censored field above which there are unmapped homes."""
+        return -float(special.ndtri(self.unmapped_chance))
 
-        `people` is the count if it is of whole things, which adds the variance of placing each
-        at random.
-        """
-        spread, neighbourhoods = max(errors.spread, LEAST_SPREAD), max(lived / NEIGHBOURHOOD, 1)
-        # Clumps do not grow with a large unit. Its neighbourhoods differ smoothly instead.
-        clumping = min(0.23 * spread**2, 1) / neighbourhoods + (1 / max(people, 1) if people else 0)
-        field_variance = min(0.16 * spread + spread**2 * np.log2(neighbourhoods), 1)
-        return cls(1 / clumping, float(np.sqrt(field_variance)), min(5 * spread**2, 1))
-
-
-def lived_area(counts: Floats, area: Floats) -> float:
-    """The area that a count would fill at the density at which it is mapped, on average.
-
-    >>> lived_area(np.array([5.0, 5.0, 0.0]), np.ones(3))
-    2.0
-    """
-    shares = ratio(counts, counts.sum(keepdims=True))
-    return float(1 / (ratio(shares**2, area).sum() or np.inf))
+    @property
+    def unmapped_share(self) -> float:
+        """About how much of the count they hold, on average."""
+        normal = np.exp(-(self.crest**2) / 2) / np.sqrt(2 * np.pi)
+        mean = self.unmapped_weight * (normal - self.crest * self.unmapped_chance)
+        # Where they come all at once, they crowd each other out of the unit's total.
+        return float(mean / (1 + mean * (1 + self.coherence * (1 / self.unmapped_chance - 1))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,28 +96,37 @@ class UnitScatter:
         self.surfaces, self.amplitudes, self.stream = surfaces, amplitudes, stream
         self.draws = amplitudes.shape[-1]
         by_area = area / area.sum()
-        self.by_area = by_area.astype(np.float32)
-        # The even part is first taken off the shares, so the mean stays wherever they can bear it.
         shares = ratio(counts, counts.sum(axis=0), otherwise=0.0)
         shares[:, ~shares.any(axis=0)] = by_area[:, None]
-        shares -= MISLED * scatter.even * by_area[:, None]
-        shares[shares < 1e-15] = 0
-        shares /= shares.sum(axis=0)
-        self.shares = np.ascontiguousarray(shares.T, np.float32)
         usual = shares.mean(axis=1)
-        self.shape = (scatter.concentration * usual).clip(SMALLEST_SHAPE).astype(np.float32)
+        density = ratio(usual, by_area)
+        density = (density / (density @ usual)).clip(THINNEST, DENSEST)
+        # What is unmapped is first taken off the shares, so the mean stays where they can bear it.
+        shares -= scatter.unmapped_share * by_area[:, None]
+        shares[shares < 1e-15] = 0
+        self.shares = np.ascontiguousarray((shares / shares.sum(axis=0)).T, np.float32)
+        self.unmapped = (scatter.unmapped_weight * by_area).astype(np.float32)
+        self.least = (EMPTY * by_area).astype(np.float32)
 
-        rng = stream(0)
-        strata = (rng.permutation(self.draws) + rng.random(self.draws)) / self.draws
-        self.even = scatter.even * (strata < MISLED)
-        octave, turn = OCTAVES * (np.arange(WAVES) + 0.5) / WAVES, GOLDEN_ANGLE * np.arange(WAVES)
-        turn += rng.uniform(0, np.pi)
-        frequency = np.pi / (1000 * np.sqrt(area.sum())) * 2**octave
-        angles = ((xy - xy[0]) @ (frequency * [np.cos(turn), np.sin(turn)])).astype(np.float32)
-        self.waves = np.hstack([np.cos(angles), np.sin(angles)])
-        self.waves *= np.float32(scatter.field_sd / np.sqrt(WAVES))
+        clumps = usual * density ** (scatter.clump_power - 1)
+        clumps *= scatter.concentration / clumps.sum()
+        shape = clumps / (1 + ratio(clumps, usual) / scatter.people)
+        self.shape = shape.clip(SMALLEST_SHAPE).astype(np.float32)
+
+        rng, width = stream(0), 1000 * np.sqrt(area.sum())
+        waves = _waves(xy, 2 * width, scatter.octaves, scatter.falloff, rng)
         # Centred on the count, the field moves people about and leaves their total nearly alone.
-        self.waves -= usual.astype(np.float32) @ self.waves
+        waves -= usual.astype(np.float32) @ waves
+        sd = scatter.field_sd * density**-scatter.field_power
+        self.waves = waves * sd.astype(np.float32)[:, None]
+
+        odds = scatter.vacant_odds * density**-scatter.vacant_power
+        self.vacant = np.minimum(odds / (1 + odds), MOST_VACANT).astype(np.float32)
+        self.crest = scatter.crest
+        longest = scatter.wavelength * 2 ** (PATCH_OCTAVES / 2)
+        local = _waves(xy, longest, PATCH_OCTAVES, 1, rng) * (1 - scatter.coherence) ** 0.5
+        self.patch_waves = np.pad(local, [(0, 0), (0, 1)], constant_values=scatter.coherence**0.5)
+        self.patch_amplitudes = rng.standard_normal((2 * WAVES + 1, self.draws), np.float32)
 
     def patches(self, pieces: Ints, totals: Floats) -> Iterator[Patch]:
         """Draws that add up to `totals`, which are (time steps, draws)."""
@@ -122,36 +138,59 @@ class UnitScatter:
             yield Patch(pieces[part], self.shape[part], self._counts(part, totals, sums))
 
     def _counts(self, part: slice, totals: Floats, sums: Floats | None) -> Iterator[Floats]:
-        evenly = np.outer(self.by_area[part], self.even.astype(np.float32))
         for step, weights in enumerate(self._weights(part)):
-            whole = _sum(weights) if sums is None else sums[step]
-            weights *= ((1 - self.even) / whole).astype(np.float32)
-            weights += evenly
+            weights *= (1 / (_sum(weights) if sums is None else sums[step])).astype(np.float32)
+            weights *= weights > self.least[part, None]
             weights *= totals[step].astype(np.float32)
             yield weights
 
     def _weights(self, part: slice) -> Iterator[Floats]:
-        waves, shape = self.waves[part], self.shape[part, None]
-        persistent = log_gamma(shape, self.draws, self.stream(1 + part.start))
-        persistent -= np.log(shape) + (waves**2).sum(axis=1, keepdims=True) / 2
-        np.exp(persistent.clip(-LOG_LIMIT, LOG_LIMIT, out=persistent), out=persistent)
+        waves, shape, vacant = self.waves[part], self.shape[part, None], self.vacant[part, None]
+        relief = self.patch_waves[part] @ self.patch_amplitudes
+        lasting = log_gamma(shape, self.draws, self.stream(1 + part.start))
+        lasting -= np.log(shape * (1 - vacant)) + (waves**2).sum(axis=1, keepdims=True) / 2
+        # Vacant land keeps a trace of weight, which counts if the whole unit is vacant.
+        lasting -= np.float32(LOG_LIMIT) * (relief < special.ndtri(vacant))
+        np.exp(lasting.clip(-LOG_LIMIT, LOG_LIMIT, out=lasting), out=lasting)
         if self.surfaces is not None:
             surfaces = self.surfaces[part].astype(np.float32).clip(1e-4)
-            persistent *= surfaces[:, np.arange(self.draws) % surfaces.shape[1]]
+            lasting *= surfaces[:, np.arange(self.draws) % surfaces.shape[1]]
+        unmapped = self.unmapped[part, None] * (relief - self.crest).clip(0)
         for shares, amplitudes in zip(self.shares[:, part], self.amplitudes, strict=True):
             weights = waves @ amplitudes
             np.exp(weights, out=weights)
-            weights *= persistent
+            weights *= lasting
             weights *= shares[:, None]
+            weights += unmapped
             yield weights
 
 
 def log_gamma(shape: Floats, draws: int, rng: np.random.Generator) -> Floats:
-    """Logs of gamma variates as (shapes, draws). The variates of small shapes would underflow."""
+    """Logs of gamma variates as (shapes, draws). The variates of small shapes would underflow.
+
+    Each is one of shape + 1, by Wilson and Hilferty's cube, times a power of a uniform. Unlike
+    rejection, this is smooth in the shape, which fitting the constants needs.
+    """
     shape, size = shape.astype(np.float32).reshape(-1, 1), (shape.size, draws)
-    logs = np.log(rng.standard_gamma(shape + 1, size, np.float32).clip(1e-30))
+    variance = 1 / (9 * (shape + 1))
+    root = rng.standard_normal(size, np.float32) * np.sqrt(variance)
+    root += 1 - variance
+    logs = 3 * np.log(root.clip(0.05, out=root), out=root)
+    logs += np.log(shape + 1)
     logs -= rng.standard_exponential(size, np.float32) / shape
     return logs
+
+
+def _waves(
+    xy: Floats, longest: float, octaves: float, falloff: float, rng: np.random.Generator
+) -> Floats:
+    """(pieces, 2 x WAVES) loadings that make a field of variance 1 from standard normals."""
+    octave, turn = octaves * (np.arange(WAVES) + 0.5) / WAVES, GOLDEN_ANGLE * np.arange(WAVES)
+    turn += rng.uniform(0, np.pi)
+    frequency = 2 * np.pi / longest * 2**octave
+    angles = ((xy - xy[0]) @ (frequency * [np.cos(turn), np.sin(turn)])).astype(np.float32)
+    size = (falloff**octave / np.linalg.norm(falloff**octave)).astype(np.float32)
+    return np.hstack([np.cos(angles) * size, np.sin(angles) * size])
 
 
 def _sum(weights: Floats) -> Floats:

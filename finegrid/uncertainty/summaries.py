@@ -12,13 +12,14 @@ import numpy as np
 from scipy import sparse, special
 
 from finegrid.analysis.zones import Zones
-from finegrid.core.arrays import Floats, Ints
+from finegrid.core.arrays import Floats, Ints, ratio, stretches
 from finegrid.core.parallel import run_tasks
 from finegrid.runtime.scratch import scratch
 from finegrid.uncertainty.draws import SPLITS, Draws
 from finegrid.uncertainty.scatter import Patch, log_gamma
 
 QUANTILES = {"q05": 0.05, "q95": 0.95}
+MOST_CV = 1e6
 # For a patch: the cells or zones that it feeds, how many pieces each takes, and their sums.
 Sums = tuple[Ints, Ints, Iterator[Floats]]
 UnitSums = Callable[[int], Iterator[Sums]]
@@ -48,9 +49,12 @@ def statistics(values: Floats, exceed: Sequence[float] = ()) -> Floats:
 
 
 def cell_summaries(draws: Draws, exceed: Sequence[float] = ()) -> dict[str, Floats]:
-    """`sd`, `q05`, `q95` and `exceed_X` as (time steps, rows, columns), NaN outside the units."""
+    """`sd`, `q05`, `q95`, `exceed_X` and `cv` as (time steps, rows, columns), NaN off the units.
+
+    `cv` is the SD over the mapped count, and NaN where that is zero.
+    """
     grid, cell = draws.map.grid, draws.map.overlap.cell
-    names = ["sd", *QUANTILES, *(f"exceed_{threshold:.12g}" for threshold in exceed)]
+    names = ["sd", *QUANTILES, *(f"exceed_{threshold:.12g}" for threshold in exceed), "cv"]
     pieces = scratch(grid.size, np.int32)
     np.add.at(pieces, cell, np.int32(1))
     out = scratch((len(names), len(draws.map.times), grid.size), np.float32, np.nan)
@@ -59,7 +63,11 @@ def cell_summaries(draws: Draws, exceed: Sequence[float] = ()) -> dict[str, Floa
         for patch in draws.patches(unit):
             yield cell[patch.pieces], np.ones(len(patch.pieces), int), patch.steps
 
-    _summarise(out, pieces, draws, np.arange(len(draws.map.units)), sums, exceed)
+    _summarise(out[:-1], pieces, draws, np.arange(len(draws.map.units)), sums, exceed)
+    for step in range(len(draws.map.times)):
+        mean = draws.map.raster(step).ravel()
+        for part in stretches(grid.size):
+            out[-1, step, part] = ratio(out[0, step, part], mean[part], np.nan).clip(max=MOST_CV)
     return dict(zip(names, out.reshape(len(names), -1, *grid.shape), strict=True))
 
 

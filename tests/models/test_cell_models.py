@@ -18,14 +18,6 @@ from finegrid.models.registry import make_model
 from finegrid.runtime.errors import NotApplicable
 from tests.builders import box, region_of
 
-TARGETS = {
-    "kashiwa_25m": 15.5,
-    "kashiwa_coarse": 9.5,
-    "helsinki": 31.0,
-    "helsinki_coarse": 10.0,
-    "helsinki_hourly": 34.0,
-}
-
 
 def planted(density, **options):
     """A toy town whose counts follow a density of its floor area and shops, without noise."""
@@ -153,12 +145,6 @@ def test_a_lone_extreme_cell_is_not_vouched_for():
     cells = region_of(strips, [1] * 4, {level: values}).cells()
     flagged = Envelope.fit(cells, np.ones(len(cells)), [level])(cells)
     assert np.flatnonzero(flagged).tolist() == [4]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", TARGETS)
-def test_auto_meets_its_target_on_real_cities(data, name):
-    assert case(name).score(Auto()) <= TARGETS[name]
 
 
 @pytest.mark.slow

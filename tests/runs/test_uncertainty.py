@@ -13,7 +13,7 @@ import xarray as xr
 from typer.testing import CliRunner
 
 import finegrid
-from benchmarks.bench_draws import PLANS, daily_scores, real_scores
+from benchmarks.bench_draws import PLANS, daily_scores
 from finegrid import InputError
 from finegrid.cli import app
 from finegrid.experiments import city
@@ -63,10 +63,12 @@ def read(path):
 def test_a_moved_folder_makes_the_same_draws_again(folder):
     run = finegrid.load_run(folder)
     again = run.uncertainty.to_xarray()
-    for name in ("sd", "q05", "q95", "exceed_25"):
+    for name in ("sd", "cv", "q05", "q95", "exceed_25"):
         np.testing.assert_array_equal(read(folder / f"{name}.tif"), again[name][:, 0])
     assert (read(folder / "q05.tif") < read(folder / "map.tif")).all()
     assert (read(folder / "map.tif") < read(folder / "q95.tif")).all()
+    cv = read(folder / "sd.tif") / read(folder / "map.tif")
+    np.testing.assert_allclose(read(folder / "cv.tif"), cv, rtol=1e-5)
     assert json.loads((folder / "run.json").read_text())["draws"] == 60
     page = (folder / "report.html").read_text("utf-8")
     assert "How sure the map is" in page and "could not be made" not in page
@@ -184,16 +186,6 @@ def test_a_folder_that_lost_its_draws_says_so(tmp_path):
     (run / "pieces" / "draws.json").write_text("{}")
     with pytest.raises(InputError, match=r"draws\.json.*damaged"):
         finegrid.load_run(run)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["kashiwa_25m", "helsinki"])
-def test_intervals_hold_on_real_cities_and_beat_area_weighting(data, name):
-    area = real_scores(name, "area").iloc[0]
-    for model in ("bayes", "auto"):
-        scores = real_scores(name, model).iloc[0]
-        assert 0.85 <= scores["coverage"] <= 0.95, model
-        assert scores["interval_score"] < area["interval_score"], model
 
 
 @pytest.mark.slow

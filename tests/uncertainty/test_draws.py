@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import special, stats
+from scipy.spatial import distance
 
 from finegrid.core.allocation import allocate
 from finegrid.core.layers import Layer
@@ -13,7 +15,8 @@ from finegrid.models.contract import toy_region
 from finegrid.runtime.errors import InputError
 from finegrid.uncertainty import scatter
 from finegrid.uncertainty.draws import Draws
-from finegrid.uncertainty.residuals import Errors, predictive_checks
+from finegrid.uncertainty.precision import precision
+from finegrid.uncertainty.residuals import Errors, local_errors, predictive_checks
 from tests.builders import box, every_draw, region_of, toy_map
 
 ERRORS = Errors(0.3, persistent=0.9, rho=0.8)
@@ -150,3 +153,70 @@ def test_predictive_checks_match_the_normal_formulas():
     assert checks["crps"].mean() == pytest.approx(10 / np.sqrt(np.pi), rel=0.04)
     np.testing.assert_allclose(checks["q95"], 1016.45, atol=1)
     np.testing.assert_allclose(checks["pit"], special.ndtr((observed - 1000) / 10), atol=0.04)
+
+
+def with_scatter(counts, size, **parameters):
+    """Draws with only the parts of the scatter that are named."""
+    still = dict.fromkeys(scatter.Scatter._fields, 0.0) | {"concentration": 1e7, "people": np.inf}
+    still |= {"clump_power": 1, "falloff": 1, "wavelength": 300, "unmapped_chance": 0.2}
+    table = pd.DataFrame(still | parameters, range(len(counts.units)))
+    return every_draw(Draws(counts, Errors(), size, dispersion=table))[:, 0]
+
+
+@pytest.fixture(scope="module")
+def even_town():
+    region = region_of([box(0, 0, 2000, 2000)], [4000])
+    return allocate(region, lambda cells: np.ones((len(cells), 1)))
+
+
+def test_clumps_alone_give_dirichlet_shares(even_town):
+    shares = with_scatter(even_town, 500, concentration=200) / 4000
+    levels = [0.05, 0.5, 0.95]
+    np.testing.assert_allclose(
+        np.quantile(shares, levels), stats.beta(0.5, 199.5).ppf(levels), 0.06
+    )
+
+
+def test_land_is_exactly_empty_with_the_stated_odds_and_in_patches(even_town):
+    empty = with_scatter(even_town, 2000, vacant_odds=0.25, wavelength=1500) == 0
+    assert empty.mean() == pytest.approx(0.2, abs=0.015)
+    assert (empty[:19] & empty[1:20]).mean() > 3 * 0.2**2
+
+
+def test_a_unit_that_is_vacant_throughout_keeps_its_count(even_town):
+    values = with_scatter(even_town, 50, vacant_odds=5, coherence=1)
+    np.testing.assert_allclose(values, 10, rtol=0.05)
+
+
+def test_neighbours_without_counts_share_their_errors():
+    region = region_of([box(x, 0, x + 100, 100) for x in (0, 200, 5000)], [np.nan] * 3)
+    counts = allocate(region, lambda cells: np.full((len(cells), 1), 1e4))
+    draws = Draws(counts, Errors(0.3, shared=0.8, reach=500), 8000)
+    logs = np.log([draws.totals(unit)[0] for unit in range(3)])
+    np.testing.assert_allclose(np.corrcoef(logs)[0, 1:], [0.8 * np.exp(-0.4), 0], atol=0.04)
+    np.testing.assert_allclose(logs.std(axis=1), 0.3, rtol=0.04)
+    np.testing.assert_allclose(np.exp(logs).mean(axis=1), 100, rtol=0.02)
+
+
+@pytest.mark.parametrize("shared", [0, 0.7])
+def test_the_correlation_between_units_is_recovered(shared):
+    rng = np.random.default_rng(1)
+    xy = rng.uniform(0, 30_000, (1500, 2))
+    covariance = shared * np.exp(-distance.cdist(xy, xy) / 1500) + (1 - shared) * np.eye(1500)
+    observed = 100 * np.exp(0.3 * np.linalg.cholesky(covariance) @ rng.normal(size=(1500, 1)))
+    predicted = np.full(observed.shape, 100.0)
+    errors = Errors().in_space(observed, predicted, xy)
+    at_1_km = errors.shared * np.exp(-1000 / errors.reach)
+    assert at_1_km == pytest.approx(shared * np.exp(-1 / 1.5), abs=0.07)
+    local = 0.29 * np.sqrt(1 - shared * np.exp(-600 / 1500))
+    assert local_errors(observed, predicted, xy)[0] == pytest.approx(local, rel=0.08)
+
+
+def test_precision_is_that_of_the_squares_and_grows_with_their_size(even_town):
+    draws = Draws(even_town, ERRORS, 400)
+    table = precision(draws, 0)
+    assert table["side_m"].tolist() == [100, 200, 400, 800, 1600, 3200]
+    np.testing.assert_allclose(table["count"][:3], [10, 40, 160])
+    assert table["relative_width"].is_monotonic_decreasing
+    low, high = np.quantile(every_draw(draws), [0.05, 0.95])
+    assert table["relative_width"][0] == pytest.approx((high - low) / 10, rel=0.07)

@@ -67,8 +67,9 @@ def test_a_whole_unit_or_parent_has_no_width():
 
 def test_part_of_a_piece_has_the_scatter_of_the_gamma_process():
     counts = allocate(region_of([box(0, 0, 100, 100)], [40]), lambda cells: np.ones((1, 1)))
-    found = summarise(Draws(counts, ERRORS, 20_000), [box(0, 0, 25, 100)])
-    shape = scatter.Scatter.implied_by(ERRORS, 0.01, 40).concentration
+    draws = Draws(counts, ERRORS, 20_000)
+    found = summarise(draws, [box(0, 0, 25, 100)])
+    shape = 1 / (1 / scatter.Scatter(*draws.parameters[0]).concentration + 1 / 40)
     share = stats.beta(shape / 4, shape * 3 / 4)
     expected = 40 * np.array([share.std(), *share.ppf([0.05, 0.95])])
     np.testing.assert_allclose(np.ravel(list(found.values())), expected, rtol=0.03)

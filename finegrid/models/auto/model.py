@@ -1,7 +1,7 @@
 """`auto`: fits several models, and lets held-out units say how much each counts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Self
@@ -13,10 +13,12 @@ from sklearn.base import clone
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.folds import random_folds
+from finegrid.core.lessons import Lessons, topic
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.models.additive import Additive
 from finegrid.models.area import Area
+from finegrid.models.auto.blending import Blend, Verdict
 from finegrid.models.auto.envelope import Envelope
 from finegrid.models.auto.residuals import ResidualField
 from finegrid.models.auto.stacking import EVIDENCE, SplitTest, stack
@@ -25,16 +27,18 @@ from finegrid.models.boosted import Boosted, sample_size
 from finegrid.models.cross_fitting import FoldFit, cross_fit, if_applicable
 from finegrid.models.registry import make_model
 from finegrid.models.robust import Robust
+from finegrid.models.typical import Typical, features, terms
 
 FOLDS = 5
 # As a share of the mean density. No one member can empty a cell that the others fill.
 LOWEST = 1e-3
 NO_MEMBERS = "No model has covariates and units to learn from, so auto only smooths the counts."
+BLENDED = " The map of a typical city, learned elsewhere, is blended in with the weight {:.2f}."
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Auto(Robust):
-    """A weighted geometric mean of cell-level models, times a smooth residual factor.
+    """A weighted geometric mean of cell-level models and of `typical`, times a smooth factor.
 
     Parameters
     ----------
@@ -43,12 +47,15 @@ class Auto(Robust):
         of `boosted`.
     robust
         Leave outliers out of the fits, and out of the choice between them.
+    lessons
+        Constants to use in place of those that other cities taught.
     """
 
     is_local = True
 
     members: Sequence[str] | Mapping[str, Model] | None = None
     robust: bool = True
+    lessons: Lessons | None = None
     seed: int = 0
 
     def fit(self, region: Region) -> Self:
@@ -63,16 +70,20 @@ class Auto(Robust):
 
     def learn(self, region: Region) -> None:
         candidates, sample = self._candidates(), self._sample(region)
-        cells = sample.cells()
+        cells, self.layers_ = sample.cells(), sample.layers
         self.even_ = Area().fit(region).density_
         counts = mean_counts(region, np.outer(region.area, self.even_))
-        test = SplitTest.between_neighbours(region.xy, counts)
-        self._weigh(candidates, sample, test)
+        self.test_ = test = SplitTest.between_neighbours(region.xy, counts)
+        held_out = self._weigh(candidates, sample, test)
         chosen = [clone(candidates[name]) for name in self.weights_]
         fitted = run_tasks(lambda model: model.fit(sample), chosen, portable=True)
         self.members_ = dict(zip(self.weights_, fitted, strict=True))
 
-        stacked = self._stacked(cells)
+        self._blend(sample, held_out)
+        predicted = cells.totals(self._blended(cells, held_out))
+        self.out_of_fold_ = predicted * matching_scale(predicted, sample)
+
+        stacked = self._blended(cells, self.stacked(cells))
         mean = (stacked * matching_scale(cells.totals(stacked), region)).mean(axis=1)
         expected = cells.area * mean
         self.field_ = ResidualField.fit(cells.xy, expected, cells.unit, counts, region.area)
@@ -83,7 +94,15 @@ class Auto(Robust):
         self.envelope_ = Envelope.fit(cells, mean, used)
 
     def density(self, cells: Cells) -> Floats:
-        return self._stacked(cells) * self._residual(cells) * self.scale_
+        return self._blended(cells, self.stacked(cells)) * self._residual(cells) * self.scale_
+
+    def stacked(self, cells: Cells) -> Floats:
+        """The weighted geometric mean of the members alone."""
+        cells = replace(cells, layers=self.layers_)
+        logs = np.zeros((len(cells), len(cells.times)), np.float32)
+        for name, model in self.members_.items():
+            logs += np.float32(self.weights_[name]) * self._log(model.predict(cells))
+        return np.exp(logs) * self.even_
 
     def check_parameters(self) -> None:
         self._candidates()
@@ -99,9 +118,10 @@ class Auto(Robust):
         return [Flag("extrapolated", meaning, self.envelope_)]
 
     def _sample(self, region: Region) -> Region:
+        region = region.select(dict.fromkeys([*region.layers, *region.details]))
         boosters = [each for each in self._candidates().values() if isinstance(each, Boosted)]
-        features = {layer for each in boosters for layer in each.features(region)}
-        return region.sample(sample_size(region), features)
+        asked = {layer for each in boosters for layer in each.features(region)}
+        return region.sample(sample_size(region), {*asked, *features(terms(region))})
 
     def _candidates(self) -> dict[str, Model]:
         if isinstance(self.members, Mapping):
@@ -109,7 +129,7 @@ class Auto(Robust):
         if self.members is not None:
             return {name: make_model(name, seed=self.seed) for name in self.members}
         boosted = partial(Boosted, robust=False, seed=self.seed)
-        nearby = partial(boosted, neighbourhoods=(1, 4))
+        nearby = partial(boosted, neighbourhoods=sorted(topic(self.lessons, "stack").values()))
         return {
             "additive": Additive(robust=False),
             "boosted": boosted(),
@@ -117,7 +137,8 @@ class Auto(Robust):
             "boosted from flat, with neighbourhoods": nearby(start="flat", rounds=100),
         }
 
-    def _weigh(self, candidates: dict[str, Model], sample: Region, test: SplitTest) -> None:
+    def _weigh(self, candidates: dict[str, Model], sample: Region, test: SplitTest) -> Floats:
+        """Choose the members' weights, and give the stack's held-out densities."""
         cells, units = sample.cells(), len(sample)
         folds = random_folds(units, min(FOLDS, units), seed=self.seed) if units > 1 else []
         candidates = candidates if folds else {}
@@ -147,23 +168,44 @@ class Auto(Robust):
         predicted |= {"even spread": np.outer(sample.area, self.even_), "stack": totals(stacked)}
         errors = [100 * test.errors(each.mean(axis=1)).sum() for each in predicted.values()]
         self.weights_ = {name: float(w) for name, w in zip(held_out, weights, strict=True) if w}
-        self.out_of_fold_ = predicted["stack"] * matching_scale(predicted["stack"], sample)
         shares = [*weights, max(1 - weights.sum(), 0), np.nan]
         columns = {"model": list(predicted), "weight": shares, "split_error_percent": errors}
         self.choice_ = pd.DataFrame(columns)
         self.reason_ = _reason(self.weights_, errors, evidence) if held_out else NO_MEMBERS
+        return np.exp(stacked) * self.even_
+
+    def _blend(self, sample: Region, held_out: Floats) -> None:
+        """Choose how much the typical map counts beside the stack."""
+        cells, mean = sample.cells(), held_out.mean(axis=1)
+        count = cells.area * mean
+        usual = ratio(count @ self._mean_log(held_out), count.sum())
+        error = self.test_.errors(cells.totals(mean)).sum()
+        verdict = Verdict(sum(self.weights_.values()), float(usual), float(error))
+        self.typical_ = if_applicable(lambda: Typical(lessons=self.lessons).fit(sample))
+        if self.typical_ is not None:
+            totals = cells.totals(self.typical_.predict(cells).mean(axis=1))
+            verdict = verdict.with_typical(totals, self.test_, sample.area)
+        self.verdict_, self.blend_ = verdict, Blend.given(verdict, topic(self.lessons, "blend"))
+        if self.typical_ is not None:
+            row = ["typical", round(self.blend_.typical, 2), 100 * verdict.typical_error]
+            self.choice_.loc[len(self.choice_)] = row
+        if self.blend_.typical:
+            self.reason_ += BLENDED.format(self.blend_.typical)
+
+    def _blended(self, cells: Cells, stacked: Floats) -> Floats:
+        typical = logs = self._mean_log(stacked)
+        if self.typical_ is not None and self.blend_.typical:
+            typical = self._mean_log(self.typical_.predict(replace(cells, layers=self.layers_)))
+        return stacked * self.blend_.factor(logs, typical)[:, None]
+
+    def _mean_log(self, density: Floats) -> Floats:
+        return np.log(ratio(density.mean(axis=1), self.even_.mean()).clip(1e-30))
 
     def _log(self, density: Floats) -> Floats:
         return np.log((ratio(density, self.even_) + LOWEST).astype(np.float32))
 
     def _residual(self, cells: Cells) -> Floats:
         return self.field_(cells.xy)[:, None] ** self.smoothing_
-
-    def _stacked(self, cells: Cells) -> Floats:
-        logs = np.zeros((len(cells), len(cells.times)), np.float32)
-        for name, model in self.members_.items():
-            logs += np.float32(self.weights_[name]) * self._log(model.predict(cells))
-        return np.exp(logs) * self.even_
 
 
 def _densities(model: Model, region: Region) -> Floats:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import optimize, spatial
+from scipy import optimize
 
 from finegrid.core.arrays import Floats, Ints, ratio, sum_by
 from finegrid.core.metrics import on_wrong_side
+from finegrid.core.neighbours import nearest_others
 from finegrid.core.offsets import log_offset, log_ratio
 
 NEIGHBOURS = 4
@@ -39,9 +40,8 @@ class SplitTest:
 
     @classmethod
     def between_neighbours(cls, xy: Floats, counts: Floats) -> Self:
-        nearest = spatial.KDTree(xy).query(xy, range(1, min(NEIGHBOURS + 1, len(xy)) + 1))[1]
-        first, second = np.repeat(np.arange(len(xy)), nearest.shape[1]), nearest.ravel()
-        return cls(first[first != second], second[first != second], counts)
+        nearest = nearest_others(xy, NEIGHBOURS)[1]
+        return cls(np.repeat(np.arange(len(xy)), nearest.shape[1]), nearest.ravel(), counts)
 
     def errors(self, predicted: Floats) -> Floats:
         """Per pair, the count put on the wrong side, as a share of all pairs' counts."""

@@ -55,5 +55,7 @@ if __name__ == "__main__":
     zones = boxes(330, 290, 3, 2).assign(people=[90, 160, 250, 120, 300, 520])
     zones.to_parquet("zones.parquet")
     fg.aggregate("map", zones, id="id").to_csv("sums.csv", index=False)
+    many = fg.make_map(town(), "bayes", draws=10_000)
+    fg.aggregate(many, zones, id="id").to_csv("many_draws.csv", index=False)
     fg.score("map", zones, "people", over_time=True).to_csv("map_scores.csv", index=False)
     fg.load_comparison("compare").scores.to_parquet("scores.parquet")

@@ -1,0 +1,1 @@
+"""Fits the constants that only finer counts can teach."""
