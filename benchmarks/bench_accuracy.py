@@ -18,7 +18,6 @@ from finegrid.core.region import Region
 from finegrid.models.registry import MODELS, make_model
 from finegrid.runtime.errors import NotApplicable
 
-
 # What `auto` of release 0.1.0 scored: the misplaced share, and the interval score.
 RELEASED = {
     "cambridge_ma": (22.86, 427.6),
@@ -127,7 +126,9 @@ def useless_ratio(each, seed=0):
 
 def useless_covariates():
     start = time.perf_counter()
-    ratios = {name: [useless_ratio(each, k) for k in range(2)] for name, each, _ in all_cases(NAMES)}
+    ratios = {
+        name: [useless_ratio(each, k) for k in range(2)] for name, each, _ in all_cases(NAMES)
+    }
     return row(time.perf_counter() - start, auto_over_area=ratios)
 
 

@@ -1,7 +1,6 @@
 """Draws of maps: whether their intervals hold, and what they cost at the paper's size."""
 
 import tempfile
-from functools import cache
 from pathlib import Path
 
 import geopandas as gpd
@@ -10,12 +9,11 @@ import pandas as pd
 import shapely
 
 from benchmarks.cases import PLANS, Case, case, left_out_lessons
-from benchmarks.harness import Row, data_folder, row, timed, timed_process
+from benchmarks.harness import Row, row, timed, timed_process
 from benchmarks.intervals import scores
 from finegrid.experiments import city
 from finegrid.runs.mapping import make_map
 from finegrid.runs.scoring import score
-from finegrid.study.document import load_study
 
 DRAWS = 200
 MODELS = ("bayes", "auto", "area")

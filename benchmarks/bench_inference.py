@@ -11,12 +11,13 @@ from benchmarks.cases import STATIC, case
 from benchmarks.harness import row
 from finegrid.core.grid import Grid
 from finegrid.core.layers import ArrayLayers, Layer
+from finegrid.core.neighbours import nearest_others
 from finegrid.core.region import Region
 from finegrid.evaluation.ablation import Selection
 from finegrid.evaluation.comparison import cross_validate
 from finegrid.evaluation.differences import Clusters, paired_differences
 from finegrid.evaluation.holdouts import make_holdouts
-from finegrid.evaluation.ranking import nearest_others, pair_losses
+from finegrid.evaluation.ranking import pair_losses
 from finegrid.models.bayes import Bayes
 from finegrid.models.registry import COMPARED, make_model
 

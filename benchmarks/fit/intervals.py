@@ -5,7 +5,6 @@ the quarter's distance from 90% coverage. It is taken on the real sampler, aroun
 """
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -29,11 +28,11 @@ MODELS = {"auto": 1, "bayes": 1, "area": 0.3}
 START = {"nearby": 1, "least_error": 0.05, "coherence": 0.5, "unmapped.chance": 0.2}
 START |= {"clumping": 0.01, "clumping.per_error": 2, "clumping.per_width": 0.5}
 START |= {"field": 0.4, "field.per_error": 2, "field.per_width": 1}
-START |= {"field.per_crowding": 1, "field.per_sharpness": 1, "falloff": 1, "falloff.per_width": 1}
-START |= {"vacant": 0.05, "vacant.per_error": 2, "vacant.per_width": 1}
+START |= {"field.per_crowding": 1, "field.per_sharpness": 1, "falloff": 1}
+START |= {"vacant": 0.05, "vacant.per_error": 2}
 START |= {"wavelength": 500, "wavelength.per_width": 1, "unmapped": 1, "unmapped.per_error": 2}
-START |= {"unmapped.per_width": 1, "unmapped.per_crowding": 1, "unmapped.per_sharpness": 1}
-START |= {"clumping.power": 1, "field.power": 0.1, "vacant.power": 1}
+START |= {"unmapped.per_width": 1, "unmapped.per_crowding": 1}
+START |= {"field.power": 0.1, "vacant.power": 1}
 
 
 class Thinned:
@@ -121,19 +120,23 @@ def _sample(parts, unit, counts):
 
 
 def fit_scatter(fits):
-    """A fit without a city takes its last step from one on the half of the cities that lack it."""
+    """A fit without a city goes on from those without its half and its quarter of all cities."""
     thinned = [
         (name, Thinned(case(name), model, fits[city_of(name)]), weight)
         for name in ALL
         for model, weight in MODELS.items()
     ]
     tasks = [Task(city_of(name), list(START), t.bounds, t.loss, w) for name, t, w in thinned]
-    fit = partial(solve, prior=START, pull=2e-3, step=0.15)
+
+    def without(cities, **steps):
+        others = [task for task in tasks if task.city not in cities]
+        return solve(others, START, pull=4e-3, step=0.15, **steps)
+
     cities, found = [city for city in fits if city], {}
     for half in cities[::2], cities[1::2]:
-        start = fit([task for task in tasks if task.city not in half], rounds=3, reach=0.6)
-        for city in half:
-            others = [task for task in tasks if task.city != city]
-            found[city] = fit(others, start=start, rounds=1, reach=0.4)
+        rough = without(half, rounds=3, reach=0.6)
+        for quarter in half[::2], half[1::2]:
+            closer = without(quarter, start=rough, rounds=1, reach=0.35)
+            found |= {city: without([city], start=closer, rounds=1, reach=0.2) for city in quarter}
     middle = np.exp(np.log(pd.DataFrame(found)).mean(axis=1)).to_dict()
-    return found | {None: fit(tasks, start=middle, rounds=1, reach=0.2)}
+    return found | {None: without([], start=middle, rounds=1, reach=0.1)}

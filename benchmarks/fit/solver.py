@@ -4,9 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from multiprocessing import get_context
 
 import numpy as np
 from scipy import optimize
+
+# Tasks hold closures, which reach the workers by being here when they are forked.
+_waiting = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +45,29 @@ def solve(tasks, prior, *, start=None, pull, rounds, step=0.01, reach=1.0):
 
     for done in range(rounds):
         at, limit = tuple(zip(names, np.exp(logs).tolist(), strict=True)), reach * 0.75**done
-        lines = [_linearised(task, at, step) for task in tasks]
+        lines = _all_linearised(tasks, at, step)
         bounds = [(-limit, limit)] * len(names)
         logs += optimize.minimize(objective, 0 * logs, (lines,), jac=True, bounds=bounds).x
     return dict(zip(names, np.exp(logs).tolist(), strict=True))
 
 
-@lru_cache(128)
-def _linearised(task, at, step):
+@lru_cache(8)
+def _known(at, step):
+    return {}
+
+
+def _all_linearised(tasks, at, step):
+    known = _known(at, step)
+    _waiting[:] = [task for task in tasks if task not in known]
+    with get_context("fork").Pool() as pool:
+        jobs = [(index, dict(at), step) for index in range(len(_waiting))]
+        known.update(zip(_waiting, pool.starmap(_linearised, jobs, 1), strict=True))
+    return [known[task] for task in tasks]
+
+
+def _linearised(index, constants, step):
     """A task's predictions, and their slopes in the log of each of its constants."""
-    constants = dict(at)
+    task = _waiting[index]
     here = task.predict(constants)
     moved = [task.predict(constants | {n: constants[n] * math.exp(step)}) for n in task.names]
     return here, (np.array(moved) - here) / step

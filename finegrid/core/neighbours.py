@@ -5,8 +5,10 @@ from scipy.spatial import KDTree
 
 from finegrid.core.arrays import Floats, Ints
 
+NEIGHBOURS = 12
 
-def nearest_others(xy: Floats, neighbours: int = 12) -> tuple[Floats, Ints]:
+
+def nearest_others(xy: Floats, neighbours: int = NEIGHBOURS) -> tuple[Floats, Ints]:
     """Each unit's distances to its neighbours, and their positions."""
     size = min(neighbours + 1, len(xy))
     distance, nearest = KDTree(xy).query(xy, range(1, size + 1))

@@ -130,6 +130,7 @@ def _details(
     return {
         Layer(f"size.{name}", "amount", detail_of=measure): possible * part
         for name, part in parts.items()
+        if (possible * part).any()
     }
 
 

@@ -13,11 +13,12 @@ import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints
 from finegrid.core.metrics import scores
+from finegrid.core.neighbours import nearest_others
 from finegrid.core.region import Region
 from finegrid.evaluation.ablation import Selection
 from finegrid.evaluation.failures import Failure, attempt
 from finegrid.evaluation.holdouts import FromParents, Holdout
-from finegrid.evaluation.ranking import nearest_others, pair_error, pair_losses, ranks, skill
+from finegrid.evaluation.ranking import pair_error, pair_losses, ranks, skill
 from finegrid.evaluation.resuming import FinishedFits, key_of, resumable
 from finegrid.models.area import Area
 from finegrid.models.base import Model, Predictive

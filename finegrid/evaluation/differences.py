@@ -13,8 +13,8 @@ from scipy.spatial.distance import cdist
 
 from finegrid.core.arrays import Floats, Labels
 from finegrid.core.folds import compact_groups
+from finegrid.core.neighbours import nearest_others
 from finegrid.evaluation.ablation import Selection
-from finegrid.evaluation.ranking import nearest_others
 
 LEVEL = 0.95
 FEWEST_CLUSTERS, CLUSTERS = 5, 12

@@ -6,22 +6,9 @@ allocation fixes anyway, and it means the same where all units hold about equal 
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from finegrid.core.arrays import Floats, Ints, ratio
 from finegrid.core.metrics import on_wrong_side
-
-NEIGHBOURS = 12
-
-
-def nearest_others(xy: Floats) -> tuple[Floats, Ints]:
-    """Each unit's distances to its neighbours, and their positions."""
-    size = min(NEIGHBOURS + 1, len(xy))
-    distance, nearest = KDTree(xy).query(xy, range(1, size + 1))
-    # Among units with one centre, a unit need not come first.
-    itself = nearest == np.arange(len(xy))[:, None]
-    others = np.argsort(itself, axis=1, kind="stable")[:, :-1]
-    return np.take_along_axis(distance, others, 1), np.take_along_axis(nearest, others, 1)
 
 
 def pair_losses(observed: Floats, predicted: Floats, neighbours: Ints) -> Floats:

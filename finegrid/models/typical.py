@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Self
+from functools import reduce
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,8 @@ class Term:
     divisor: float = 1.0
 
     def __call__(self, cells: Cells) -> Floats:
-        return sum(cells.column(layer).clip(0) for layer in self.layers) / np.float32(self.divisor)
+        columns = (cells.column(layer).clip(0) for layer in self.layers)
+        return reduce(np.add, columns) / np.float32(self.divisor)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -78,7 +80,8 @@ class Typical(Model):
 
 def pattern(columns: Mapping[str, Floats], weights: Lessons) -> Floats:
     """The density, up to a factor, from the values of the `terms`."""
-    added, logs = weights["any_land"], 0.0
+    added: Any = weights["any_land"]
+    logs: Any = 0.0
     for name, values in columns.items():
         if name.startswith("factor."):
             logs += np.log(weights[name]).item() * values.clip(max=1)

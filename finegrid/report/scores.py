@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from finegrid.core.neighbours import NEIGHBOURS
 from finegrid.evaluation.comparison import Comparison
-from finegrid.evaluation.ranking import NEIGHBOURS, best_rows
+from finegrid.evaluation.ranking import best_rows
 from finegrid.report.page import Chart, Section, Table
 from finegrid.report.style import (
     MUTED,

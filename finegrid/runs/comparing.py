@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.maps import CountMap
+from finegrid.core.neighbours import nearest_others
 from finegrid.core.region import Region
 from finegrid.evaluation.ablation import selections
 from finegrid.evaluation.comparison import cross_validate, on_all_sets
 from finegrid.evaluation.differences import Clusters, model_differences, set_differences
 from finegrid.evaluation.effects import is_bayesian, posterior_draws
 from finegrid.evaluation.failures import Failure, analysis, attempt
-from finegrid.evaluation.ranking import nearest_others, pair_error, pair_losses, ranked, skill
+from finegrid.evaluation.ranking import pair_error, pair_losses, ranked, skill
 from finegrid.evaluation.refits import Refits
 from finegrid.evaluation.residuals import diagnose
 from finegrid.evaluation.resuming import resumable

@@ -69,5 +69,5 @@ def _as_in_0_1_0(counts: CountMap, spread: float) -> pd.DataFrame:
         # It spread a part of the count by area in 8% of draws. These match that in SD and q95.
         unmapped_chance=0.2,
         unmapped_weight=1.5 * min(5 * spread**2, 1),
-        **dict.fromkeys(["clump_power", "falloff", "wavelength", "coherence"], 1.0),
+        **dict.fromkeys(["falloff", "wavelength", "coherence"], 1.0),
     )

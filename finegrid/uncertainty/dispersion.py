@@ -58,7 +58,6 @@ def dispersion(facts: pd.DataFrame, lessons: Lessons | None = None) -> pd.DataFr
 
     table = {
         "concentration": 1 / law("clumping").clip(upper=1),
-        "clump_power": k["clumping.power"],
         "people": facts["people"],
         "field_sd": law("field").clip(upper=MOST_FIELD_SD),
         "field_power": k["field.power"],

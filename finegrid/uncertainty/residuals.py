@@ -65,7 +65,7 @@ class Errors:
         scores = special.ndtri(stats.rankdata(error) / (len(error) + 1))
         distance, nearest = nearest_others(xy, CORRELATED)
         products = (scores[:, None] * scores[nearest]).ravel() / scores.var()
-        reaches = max(np.median(distance[:, 0]), 1) * 2.0 ** np.arange(-1, 6)
+        reaches = max(float(np.median(distance[:, 0])), 1) * 2.0 ** np.arange(-1, 6)
         curves = np.exp(-distance.ravel() / reaches[:, None])
         shares = ratio(curves @ products, (curves**2).sum(axis=1)).clip(0, 1)
         best = ((products - shares[:, None] * curves) ** 2).sum(axis=1).argmin()

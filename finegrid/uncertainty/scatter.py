@@ -27,12 +27,11 @@ THINNEST, DENSEST, MOST_VACANT = 0.01, 10, 0.85
 
 
 class Scatter(NamedTuple):
-    """One unit's parameters. Each `power` is that of a piece's density over the unit's usual one.
+    """One unit's parameters. Each `power` is that of the unit's usual density over a piece's.
 
-    The gamma process has the total shape `concentration`, shared out by area times the density to
-    the `clump_power`. Placing each of `people` at random adds to its variance. The log field has
-    the SD `field_sd`. Its waves fall through `octaves` from twice the unit's width, and each octave
-    has `falloff` times the amplitude of the one above.
+    The gamma process has the total shape `concentration`, and placing each of `people` at random
+    adds to its variance. The log field has the SD `field_sd`. Its waves fall through `octaves` from
+    twice the unit's width, and each octave has `falloff` times the amplitude of the one above.
 
     The censored field has waves of about `wavelength` metres, and the share `coherence` of its
     variance is common to the unit. Land is vacant with the odds `vacant_odds`. Unmapped homes
@@ -41,7 +40,6 @@ class Scatter(NamedTuple):
     """
 
     concentration: float
-    clump_power: float
     people: float
     field_sd: float
     field_power: float
@@ -53,19 +51,6 @@ class Scatter(NamedTuple):
     coherence: float
     unmapped_chance: float
     unmapped_weight: float
-
-    @property
-    def crest(self) -> float:
-        """The height of the censored field above which there are unmapped homes."""
-        return -float(special.ndtri(self.unmapped_chance))
-
-    @property
-    def unmapped_share(self) -> float:
-        """About how much of the count they hold, on average."""
-        normal = np.exp(-(self.crest**2) / 2) / np.sqrt(2 * np.pi)
-        mean = self.unmapped_weight * (normal - self.crest * self.unmapped_chance)
-        # Where they come all at once, they crowd each other out of the unit's total.
-        return float(mean / (1 + mean * (1 + self.coherence * (1 / self.unmapped_chance - 1))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,16 +86,12 @@ class UnitScatter:
         usual = shares.mean(axis=1)
         density = ratio(usual, by_area)
         density = (density / (density @ usual)).clip(THINNEST, DENSEST)
-        # What is unmapped is first taken off the shares, so the mean stays where they can bear it.
-        shares -= scatter.unmapped_share * by_area[:, None]
         shares[shares < 1e-15] = 0
-        self.shares = np.ascontiguousarray((shares / shares.sum(axis=0)).T, np.float32)
+        self.shares = np.ascontiguousarray(shares.T, np.float32)
         self.unmapped = (scatter.unmapped_weight * by_area).astype(np.float32)
         self.least = (EMPTY * by_area).astype(np.float32)
 
-        clumps = usual * density ** (scatter.clump_power - 1)
-        clumps *= scatter.concentration / clumps.sum()
-        shape = clumps / (1 + ratio(clumps, usual) / scatter.people)
+        shape = usual / (1 / scatter.concentration + 1 / scatter.people)
         self.shape = shape.clip(SMALLEST_SHAPE).astype(np.float32)
 
         rng, width = stream(0), 1000 * np.sqrt(area.sum())
@@ -122,7 +103,7 @@ class UnitScatter:
 
         odds = scatter.vacant_odds * density**-scatter.vacant_power
         self.vacant = np.minimum(odds / (1 + odds), MOST_VACANT).astype(np.float32)
-        self.crest = scatter.crest
+        self.crest = -float(special.ndtri(scatter.unmapped_chance))
         longest = scatter.wavelength * 2 ** (PATCH_OCTAVES / 2)
         local = _waves(xy, longest, PATCH_OCTAVES, 1, rng) * (1 - scatter.coherence) ** 0.5
         self.patch_waves = np.pad(local, [(0, 0), (0, 1)], constant_values=scatter.coherence**0.5)

@@ -59,7 +59,7 @@ def test_a_building_without_height_or_use_still_counts(caplog):
     use = ["flats"] * 6 + ["house"] * 9 + [None]
     town = frame([box(60 * i, 0, 60 * i + 10, 10) for i in range(16)], h=heights, use=use)
     layers = build("buildings", town, height="h", category="use", measures="floor_area")
-    sums = {name: values.sum() for name, values in layers.items()}
+    sums = {name: values.sum() for name, values in layers.items() if ".size." not in name}
     assert sums == pytest.approx({"it.flats": 6000, "it.house": 1800, "it.unknown": 100})
     assert "4 of 16 buildings" in caplog.text
     assert "1 features have no 'use'" in caplog.text

@@ -5,10 +5,11 @@ from hypothesis import strategies as st
 
 from benchmarks.bench_inference import agreement
 from finegrid import compare, load_comparison, load_study
+from finegrid.core.neighbours import nearest_others
 from finegrid.evaluation.ablation import Selection
 from finegrid.evaluation.comparison import cross_validate
 from finegrid.evaluation.holdouts import make_holdouts
-from finegrid.evaluation.ranking import nearest_others, pair_losses
+from finegrid.evaluation.ranking import pair_losses
 from finegrid.models.area import Area
 from finegrid.models.bayes import Bayes
 from finegrid.models.contract import toy_region

@@ -51,13 +51,13 @@ def test_the_mean_of_the_draws_is_the_map(spread, shift):
     assert np.abs(mean - counts.counts).sum() / 2 / counts.counts.sum() < shift
 
 
-def test_clumps_do_not_grow_with_the_unit():
+def test_a_cell_is_less_sure_in_a_wider_unit_but_not_in_proportion():
     def relative_sd(side):
         region = region_of([box(0, 0, side, side)], [side**2 + 0.5])
         counts = allocate(region, lambda cells: np.ones((len(cells), 1)))
         return np.median(every_draw(Draws(counts, Errors(0.2), 300)).std(axis=2) / counts.counts)
 
-    assert 1 < relative_sd(6000) / relative_sd(1000) < 1.5
+    assert 1 < relative_sd(6000) / relative_sd(1000) < 6 / 2
 
 
 def test_masked_pieces_stay_empty_but_pieces_without_weight_do_not():
@@ -158,7 +158,7 @@ def test_predictive_checks_match_the_normal_formulas():
 def with_scatter(counts, size, **parameters):
     """Draws with only the parts of the scatter that are named."""
     still = dict.fromkeys(scatter.Scatter._fields, 0.0) | {"concentration": 1e7, "people": np.inf}
-    still |= {"clump_power": 1, "falloff": 1, "wavelength": 300, "unmapped_chance": 0.2}
+    still |= {"falloff": 1, "wavelength": 300, "unmapped_chance": 0.2}
     table = pd.DataFrame(still | parameters, range(len(counts.units)))
     return every_draw(Draws(counts, Errors(), size, dispersion=table))[:, 0]
 

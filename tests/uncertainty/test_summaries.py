@@ -33,6 +33,8 @@ def test_cells_match_statistics_of_all_draws_held_at_once(monkeypatch, patch_val
     cells = np.zeros((900, 2, 50))
     np.add.at(cells, draws.map.overlap.cell, every_draw(draws))
     expected = dense(cells) | {"exceed_12.5": (cells > 12.5).mean(axis=-1)}
+    mapped = np.transpose([draws.map.raster(step).ravel() for step in range(2)])
+    expected["cv"] = expected["sd"] / mapped
     found = cell_summaries(draws, [12.5])
     assert list(found) == list(expected)
     for name, values in expected.items():

@@ -62,6 +62,8 @@ class SplitTest:
 
         Each pair enters as its share of each error, so that no one unit can decide it.
         """
+        if not len(self.first):
+            return 0.0
         own, other = self.errors(predicted) + 1e-12, self.errors(baseline) + 1e-12
         shift, units = other / other.sum() - own / own.sum(), len(self.counts)
         by_unit = sum_by(self.first, shift, units) + sum_by(self.second, shift, units)
