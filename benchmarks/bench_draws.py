@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from benchmarks.cases import PLANS, Case, case, left_out_lessons
+from benchmarks.cases import PLANS, Case, case, few_units, left_out_lessons
 from benchmarks.harness import Row, row, timed, timed_process
 from benchmarks.intervals import scores
 from finegrid.experiments import city
@@ -17,6 +17,7 @@ from finegrid.runs.scoring import score
 
 DRAWS = 200
 MODELS = ("bayes", "auto", "area")
+FINE = ["cambridge_ma", "iquique", "kashiwa_25m", "liverpool", "oslo", "rio", "taipei", "wellington"]
 
 
 def all_of_helsinki() -> Case:
@@ -57,6 +58,14 @@ def coverage_in_helsinki() -> Row:
     return row(seconds, **found)
 
 
+def coverage_with_few_units() -> Row:
+    """Cases merged into twelve units, on which no constant of the scatter is fitted."""
+    seconds, found = timed(
+        lambda: {name: scores(few_units(name), "auto", left_out_lessons(name)) for name in FINE}
+    )
+    return row(seconds, **found)
+
+
 def coverage_of_daily_means() -> Row:
     with tempfile.TemporaryDirectory() as folder:
         studies = {plan: city.simulate(Path(folder, plan), "small", plan=plan) for plan in PLANS}
@@ -86,6 +95,7 @@ def _figures(tables: dict[tuple[str, str], pd.DataFrame]) -> Row:
 
 JOBS = {
     "draws_helsinki": coverage_in_helsinki,
+    "draws_few_units": coverage_with_few_units,
     "draws_daily_means": coverage_of_daily_means,
     "draws_paper_size": paper_size,
 }

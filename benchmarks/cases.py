@@ -1,13 +1,14 @@
 """Studies with finer counts to score a map against: real ones, and simulated cities."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+from sklearn.cluster import KMeans
 
 from benchmarks.harness import data_folder
 from finegrid.analysis.zones import Zones
@@ -38,11 +39,19 @@ class Case:
     study: object
     zones: gpd.GeoSeries
     truth: np.ndarray
+    # The units are merged into so many, if this is set.
+    merged: int | None = None
+
+    @cached_property
+    def region(self):
+        region = self.study.region()
+        if self.merged is None:
+            return region
+        return region.merge(KMeans(self.merged, random_state=0).fit_predict(region.xy))
 
     @cached_property
     def weights(self):
-        region = self.study.region()
-        return zone_weights(region.grid, self.zones, region.units.geometry)
+        return zone_weights(self.region.grid, self.zones, self.region.units.geometry)
 
     @cached_property
     def area(self):
@@ -65,7 +74,7 @@ class Case:
 
     def score(self, model) -> float:
         """Fit a model, map with it, and give the misplaced share."""
-        region = self.study.region()
+        region = self.region
         return self.misplaced(allocate(region, model.fit(region.observed()).predict))
 
 
@@ -107,6 +116,12 @@ def case(name: str) -> Case:
         columns = [f"H{hour}" for hour in range(24)]
         zones[columns] *= HELSINKI_PEOPLE_PER_PERCENT
     return Case(study, zones.geometry, zones[columns].to_numpy(float))
+
+
+@cache
+def few_units(name: str) -> Case:
+    """A case with its units merged into twelve, whose truth is then far finer than they are."""
+    return replace(case(name), merged=12)
 
 
 def simulated_case(plan: str, folder: Path, seed: int = 2027) -> Case:

@@ -19,7 +19,7 @@ TOLERANCE = 0.5
 
 def drawn(each, model, lessons):
     """The draws of a model's map, and the facts that set their scatter."""
-    study, region, fitted = each.study, each.study.region(), make_model(model)
+    study, region, fitted = each.study, each.region, make_model(model)
     if "lessons" in fitted.get_params():
         fitted.set_params(lessons=lessons)
     counts = allocate(region, fitted.fit(region.observed()).predict)

@@ -4,9 +4,8 @@ from functools import cache
 
 import numpy as np
 from scipy import sparse
-from sklearn.cluster import KMeans
 
-from benchmarks.cases import ALL, case, city_of
+from benchmarks.cases import ALL, case, city_of, few_units
 from benchmarks.fit.solver import Task, solve
 from finegrid.core.arrays import ratio
 from finegrid.core.lessons import topic
@@ -15,8 +14,8 @@ from finegrid.models.auto import Auto
 from finegrid.models.auto.blending import Blend
 
 NEIGHBOURHOODS = (1, 4), (0.7, 2), (0.5, 1)
-# Each case with enough units is also merged into so few, and then counts this much.
-FEW_UNITS, FEW_WEIGHT = 12, 0.3
+# Each case with enough units is also merged into a few, and then counts this much.
+FEW_WEIGHT = 0.3
 # Absolute errors are rounded off within this share of the mean count.
 ROUNDING = 0.02
 # Where each fit starts, and what it is weakly pulled towards.
@@ -42,10 +41,8 @@ class Scorer:
     """Takes a density per piece to the truth's zones, over the mean of all time steps."""
 
     def __init__(self, name, few=False):
-        each, self.city, self.weight = case(name), city_of(name), FEW_WEIGHT if few else 1
-        region = each.study.region()
-        if few:
-            region = region.merge(KMeans(FEW_UNITS, random_state=0).fit_predict(region.xy))
+        each, self.city = few_units(name) if few else case(name), city_of(name)
+        region, self.weight = each.region, FEW_WEIGHT if few else 1
         self.region, self.cells = region, region.cells()
         self.counts = np.nan_to_num(np.ma.masked_invalid(region.counts).mean(axis=1).filled(0))
         weights = each.weights[:, self.cells.cell]
@@ -68,7 +65,7 @@ class Scorer:
 
 @cache
 def scorers(few=False):
-    enough = [name for name in ALL if not few or len(case(name).study.region()) > 2 * FEW_UNITS]
+    enough = [name for name in ALL if not few or len(case(name).region) > 24]
     return [Scorer(name, few) for name in enough]
 
 

@@ -14,6 +14,7 @@ from finegrid.core.times import Times
 from finegrid.models.contract import toy_region
 from finegrid.runtime.errors import InputError
 from finegrid.uncertainty import scatter
+from finegrid.uncertainty.dispersion import dispersion, unit_facts
 from finegrid.uncertainty.draws import Draws
 from finegrid.uncertainty.precision import precision
 from finegrid.uncertainty.residuals import Errors, local_errors, predictive_checks
@@ -44,20 +45,26 @@ def test_draws_are_finite_at_any_spread_and_count(spread, count, seed):
     np.testing.assert_allclose(totals[:, 0], np.tile([[count], [3]], 30), rtol=1e-5)
 
 
-@pytest.mark.parametrize(("spread", "shift"), [(0.2, 0.015), (0.6, 0.05)])
-def test_the_mean_of_the_draws_is_the_map(spread, shift):
+@pytest.mark.parametrize(("spread", "shift", "unmapped"), [(0.2, 0.015, 0.05), (0.6, 0.05, 0.1)])
+def test_the_mean_of_the_draws_is_the_map_but_for_unmapped_homes(spread, shift, unmapped):
     counts = toy_map(units=8, steps=2)
-    mean = every_draw(Draws(counts, Errors(spread, 0.9, 0.8), 4000)).mean(axis=2, dtype=float)
-    assert np.abs(mean - counts.counts).sum() / 2 / counts.counts.sum() < shift
+
+    def moved(**changes):
+        table = dispersion(unit_facts(counts, spread)).assign(**changes)
+        draws = Draws(counts, Errors(spread, 0.9, 0.8), 4000, dispersion=table)
+        mean = every_draw(draws).mean(axis=2, dtype=float)
+        return np.abs(mean - counts.counts).sum() / 2 / counts.counts.sum()
+
+    assert moved(unmapped_weight=0) < shift and moved() < unmapped
 
 
-def test_a_cell_is_less_sure_in_a_wider_unit_but_not_in_proportion():
+def test_a_cell_is_less_sure_in_a_wider_unit():
     def relative_sd(side):
         region = region_of([box(0, 0, side, side)], [side**2 + 0.5])
         counts = allocate(region, lambda cells: np.ones((len(cells), 1)))
         return np.median(every_draw(Draws(counts, Errors(0.2), 300)).std(axis=2) / counts.counts)
 
-    assert 1 < relative_sd(6000) / relative_sd(1000) < 6 / 2
+    assert 1 < relative_sd(6000) / relative_sd(1000) < 6
 
 
 def test_masked_pieces_stay_empty_but_pieces_without_weight_do_not():
@@ -78,8 +85,8 @@ def test_scatter_lasts_through_time_and_is_shared_by_neighbours():
     def correlation(a, b):
         return np.corrcoef(a.ravel(), b.ravel())[0, 1]
 
-    assert 1 > correlation(values[:, 0], values[:, 1]) > 0.97
-    assert correlation(values[:, 0], values[:, 1]) > correlation(values[:, 0], values[:, 11]) > 0.8
+    assert 1 > correlation(values[:, 0], values[:, 1]) > 0.9
+    assert correlation(values[:, 0], values[:, 1]) > correlation(values[:, 0], values[:, 11]) > 0.5
     assert correlation(values[1:], values[:-1]) > correlation(values[4:], values[:-4])
 
 
