@@ -165,7 +165,9 @@ def _precision_figure(precision: pd.DataFrame) -> Figure:
 
 
 def _precision_finding(precision: pd.DataFrame) -> str:
-    cell, sure = precision.iloc[0], precision[precision["relative_width"] <= 2 * TRUSTED]
+    # A size counts only if all larger ones are as sure.
+    widest = precision["relative_width"][::-1].cummax()[::-1]
+    cell, sure = precision.iloc[0], precision[widest <= 2 * TRUSTED]
     # Digits far below the count itself would only distract.
     digits = max(0, 1 - int(np.floor(np.log10(cell["count"]))))
     middle, low, high = (number(round(cell[name], digits)) for name in ("count", "q05", "q95"))

@@ -1,6 +1,6 @@
 """At what size of zone a map can be trusted."""
 
-from dataclasses import replace
+from dataclasses import dataclass, fields
 
 import geopandas as gpd
 import numpy as np
@@ -8,13 +8,24 @@ import pandas as pd
 import shapely
 
 from finegrid.analysis.zones import Zones
-from finegrid.core.arrays import ratio
+from finegrid.core.arrays import Floats, ratio
 from finegrid.uncertainty.draws import Draws
 from finegrid.uncertainty.summaries import zone_summaries
 
 PLACES = 48
 # Squares grow until they are this many typical units wide.
 WIDEST = 2
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _OneStep(Draws):
+    """Draws of one time step, whose totals still know the counts at the steps around it."""
+
+    whole: Draws
+    step: int
+
+    def totals(self, unit: int) -> Floats:
+        return self.whole.totals(unit)[[self.step]]
 
 
 def precision(draws: Draws, step: int) -> pd.DataFrame:
@@ -32,7 +43,9 @@ def precision(draws: Draws, step: int) -> pd.DataFrame:
     corners = grid.transform * (column, row + cells), grid.transform * (column + cells, row)
     squares = gpd.GeoSeries(shapely.box(*corners[0], *corners[1]).ravel(), crs=grid.crs)
     zones = Zones.on(counts, squares)
-    found = zone_summaries(replace(draws, map=counts), zones)
+    settings = {each.name: getattr(draws, each.name) for each in fields(draws)}
+    settings["map"] = counts
+    found = zone_summaries(_OneStep(**settings, whole=draws, step=step), zones)
     mean, low, high = (
         each.reshape(len(cells), -1) for each in (zones.sums(counts), found["q05"], found["q95"])
     )

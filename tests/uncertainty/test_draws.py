@@ -12,6 +12,7 @@ from finegrid.core.allocation import allocate
 from finegrid.core.layers import Layer
 from finegrid.core.times import Times
 from finegrid.models.contract import toy_region
+from finegrid.report.uncertainty import _precision_finding
 from finegrid.runtime.errors import InputError
 from finegrid.uncertainty import scatter
 from finegrid.uncertainty.dispersion import dispersion, unit_facts
@@ -217,6 +218,25 @@ def test_the_correlation_between_units_is_recovered(shared):
     assert at_1_km == pytest.approx(shared * np.exp(-1 / 1.5), abs=0.07)
     local = 0.29 * np.sqrt(1 - shared * np.exp(-600 / 1500))
     assert local_errors(observed, predicted, xy)[0] == pytest.approx(local, rel=0.08)
+
+
+def test_precision_in_a_gap_is_held_by_the_steps_around_it():
+    counts = toy_map(steps=3)
+    known = counts.units.counts.copy()
+    known[1:, 1] = np.nan
+    counts = replace(counts, units=counts.units.with_counts(known, counts.times))
+    draws = Draws(counts, Errors(1.0), 200)
+    held, loose = (
+        precision(each, 1)["relative_width"].iloc[-1]
+        for each in (draws, replace(draws, interpolates=False))
+    )
+    assert held < 0.7 * loose
+
+
+def test_the_finding_names_a_size_only_if_all_larger_ones_are_as_sure():
+    columns = {"side_m": [100, 200, 400, 800], "relative_width": [2, 0.4, 0.7, 0.3]}
+    table = pd.DataFrame(columns | {"count": 10, "q05": 1, "q95": 21})
+    assert "From squares of 800 m up" in _precision_finding(table)
 
 
 def test_precision_is_that_of_the_squares_and_grows_with_their_size(even_town):
