@@ -9,7 +9,7 @@ Use = Literal["work", "green", "farm", "wild", "homes", "unknown"]
 WORDS: dict[Use, str] = {
     "work": "airport barn brownfield cathedral chapel church civic commerce commercial "
     "construction factory garage greenhouse harbour hospital hotel industrial industry "
-    "kindergarten landfill military mine mosque motorway non nonresidential office parking port "
+    "kindergarten landfill military mine mosque motorway nonresidential office parking port "
     "primary public quarry railway retail roof school secondary service shed stadium station "
     "temple transport trunk warehouse work",
     "green": "allotment bridleway cemetery cycleway footway garden golf grass green park path "
@@ -22,6 +22,7 @@ WORDS: dict[Use, str] = {
     "dormitory dwelling family flat home house household housing living postcode residential "
     "semidetached settlement suburb suburban terrace urban village",
 }
+NEGATIONS = {"no", "non", "not"}
 
 
 def words_of(name: str) -> set[str]:
@@ -39,5 +40,10 @@ def use_of(name: str) -> Use:
     for words in map(words_of, reversed(name.split("."))):
         for use, known in WORDS.items():
             if not words.isdisjoint(known.split()):
-                return use
+                if words.isdisjoint(NEGATIONS):
+                    return use
+                # What is not residential holds no homes. What is not forest could be anything.
+                return "work" if use == "homes" else "unknown"
+        if "non" in words:
+            return "work"
     return "unknown"

@@ -12,9 +12,9 @@ import pandas as pd
 from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
 from finegrid.core.layers import Layer
-from finegrid.core.lessons import Lessons, topic
+from finegrid.core.lessons import Lessons, require_lessons, topic
 from finegrid.core.region import Region
-from finegrid.core.uses import use_of, words_of
+from finegrid.core.uses import NEGATIONS, use_of, words_of
 from finegrid.models.base import Model, matching_scale
 from finegrid.runtime.errors import NotApplicable
 
@@ -66,6 +66,9 @@ class Typical(Model):
     def predict(self, cells: Cells) -> Floats:
         return self._pattern(cells) * self.scale_
 
+    def check_parameters(self) -> None:
+        require_lessons(self.lessons)
+
     def tables(self) -> dict[str, pd.DataFrame]:
         rows = [
             (name, self.weights_[name], ", ".join(layer.name for layer in term.layers))
@@ -116,7 +119,8 @@ def _family(layer: Layer) -> str | None:
         return "buildings" if layer.name.endswith("number") else "size"
     if layer.role or layer.nature == "level":
         return FAMILIES.get(layer.role or "")
-    is_built = not words_of(layer.name).isdisjoint({"building", "footprint"})
+    words = words_of(layer.name)
+    is_built = bool(words & {"building", "footprint"}) and not words & NEGATIONS
     if layer.nature == "share":
         return "footprint" if is_built else "land" if use_of(layer.name) != "unknown" else None
     return "buildings" if is_built else "points" if use_of(layer.name) == "homes" else None

@@ -12,7 +12,7 @@ from finegrid.models.auto import Auto
 from finegrid.models.auto.blending import Blend, Verdict
 from finegrid.models.contract import check_model, toy_region
 from finegrid.models.typical import Typical
-from finegrid.runtime.errors import NotApplicable
+from finegrid.runtime.errors import InputError, NotApplicable
 from tests.builders import CRS, box, region_of
 
 BLEND = {"odds": 1, "tolerance": 1.5, "softness": 0.1, "filling": 0.5}
@@ -30,6 +30,9 @@ def test_contract():
         ("landuse.non-residential", "work"),
         ("residential_land.garages", "work"),
         ("cover.urban_green", "green"),
+        ("not_residential", "work"),
+        ("non_domestic", "work"),
+        ("cover.non_forest", "unknown"),
         ("Forests", "wild"),
         ("stops.count", "unknown"),
     ],
@@ -109,8 +112,24 @@ def test_with_one_unit_auto_still_keeps_people_out_of_the_forest():
         Layer("forest", "share"): [[0, 0, 1, 1, 1]],
     }
     region = region_of([box(0, 0, 500, 100)], [100], layers)
-    density = Auto().fit(region).predict(region.cells())
+    model = Auto().fit(region)
+    density = model.predict(region.cells())
     assert density[0] > 5 * density[-1]
+    assert "typical city" in model.summary() and "only smooths" not in model.summary()
+
+
+@pytest.mark.parametrize("model", [Auto, Typical])
+def test_wrong_lessons_are_refused(model):
+    with pytest.raises(InputError, match=r"Did you mean 'blend\.odds'"):
+        model(lessons={"blend.odd": 2}).check_parameters()
+    with pytest.raises(InputError, match="positive"):
+        model(lessons={"blend.odds": -1}).check_parameters()
+
+
+def test_land_without_buildings_is_no_footprint():
+    layers = {Layer("no_buildings", "share"): [[1, 0]]}
+    with pytest.raises(NotApplicable):
+        Typical().fit(region_of([box(0, 0, 200, 100)], [5], layers))
 
 
 def test_the_solver_finds_planted_constants_and_leaves_unseen_ones_at_their_prior():

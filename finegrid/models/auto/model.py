@@ -13,7 +13,7 @@ from sklearn.base import clone
 from finegrid.core.arrays import Floats, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.folds import random_folds
-from finegrid.core.lessons import Lessons, topic
+from finegrid.core.lessons import Lessons, require_lessons, topic
 from finegrid.core.parallel import run_tasks
 from finegrid.core.region import Region
 from finegrid.models.additive import Additive
@@ -32,7 +32,8 @@ from finegrid.models.typical import Typical, features, terms
 FOLDS = 5
 # As a share of the mean density. No one member can empty a cell that the others fill.
 LOWEST = 1e-3
-NO_MEMBERS = "No model has covariates and units to learn from, so auto only smooths the counts."
+NO_MEMBERS = "No model has covariates and units to learn from."
+SMOOTHED = " So auto ignores the covariates and only smooths the counts across borders."
 BLENDED = " The map of a typical city, learned elsewhere, is blended in with the weight {:.2f}."
 
 
@@ -105,6 +106,7 @@ class Auto(Robust):
         return np.exp(logs) * self.even_
 
     def check_parameters(self) -> None:
+        require_lessons(self.lessons)
         self._candidates()
 
     def learned_tables(self) -> dict[str, pd.DataFrame]:
@@ -191,6 +193,8 @@ class Auto(Robust):
             self.choice_.loc[len(self.choice_)] = row
         if self.blend_.typical:
             self.reason_ += BLENDED.format(self.blend_.typical)
+        elif not self.weights_:
+            self.reason_ += SMOOTHED
 
     def _blended(self, cells: Cells, stacked: Floats) -> Floats:
         typical = logs = self._mean_log(stacked)
@@ -216,8 +220,7 @@ def _reason(weights: dict[str, float], errors: list[float], evidence: float) -> 
     if not weights:
         return (
             "No model split the totals of held-out neighbours clearly better than an even spread "
-            f"(t = {evidence:.1f}; {EVIDENCE[0]} is needed), so auto ignores the covariates and "
-            "only smooths the counts across borders."
+            f"(t = {evidence:.1f}; {EVIDENCE[0]} is needed)."
         )
     parts = "; ".join(f"{name} ({weight:.2f})" for name, weight in weights.items())
     if evidence <= EVIDENCE[0]:
