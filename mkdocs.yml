@@ -25,6 +25,7 @@ nav:
   - Inputs:
       - input-files.md
       - covariates.md
+      - rates.md
       - simulated-city.md
   - Judging a map:
       - validation.md

@@ -66,7 +66,7 @@ def summary(by_case):
     """One model over the real cases. The ratios are geometric means, against `RELEASED`."""
     real = pd.DataFrame([by_case[name] for name in ALL if name in by_case])
     released = [RELEASED[name] for name in ALL if name in by_case]
-    ratios = np.exp(np.log(real[["misplaced", "interval_score"]] / released).mean())
+    ratios = np.exp(np.log(real[["misplaced", "interval_score"]] / np.array(released)).mean())
     return {
         "cases": len(real),
         "misplaced": ratios["misplaced"],

@@ -17,7 +17,16 @@ from finegrid.runs.scoring import score
 
 DRAWS = 200
 MODELS = ("bayes", "auto", "area")
-FINE = ["cambridge_ma", "iquique", "kashiwa_25m", "liverpool", "oslo", "rio", "taipei", "wellington"]
+FINE = [
+    "cambridge_ma",
+    "iquique",
+    "kashiwa_25m",
+    "liverpool",
+    "oslo",
+    "rio",
+    "taipei",
+    "wellington",
+]
 
 
 def all_of_helsinki() -> Case:

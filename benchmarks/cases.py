@@ -79,8 +79,8 @@ class Case:
 
 
 def city_of(name: str) -> str:
-    """Cases that share a city are left out together."""
-    return name.split("_")[0]
+    """Cases that share a city are left out together. Liverpool lies in northern England."""
+    return "england" if name.startswith(("liverpool", "north_england")) else name.split("_")[0]
 
 
 def left_out_lessons(name: str) -> dict[str, float]:

@@ -8,7 +8,8 @@ import pandas as pd
 from finegrid.core.allocation import allocate
 from finegrid.evaluation.scoring import interval_scores
 from finegrid.models.registry import make_model
-from finegrid.runs.uncertainty import Uncertainty, facts_of
+from finegrid.runs.uncertainty import Uncertainty
+from finegrid.uncertainty.calibration import facts_of
 from finegrid.uncertainty.dispersion import dispersion
 from finegrid.uncertainty.summaries import zone_summaries
 

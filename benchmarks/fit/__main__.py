@@ -10,7 +10,7 @@ from pathlib import Path
 
 import finegrid
 from benchmarks.cases import ALL, LEFT_OUT, city_of
-from benchmarks.fit import intervals, maps
+from benchmarks.fit import intervals, maps, rates
 from finegrid.core.lessons import shipped
 
 SHIPPED = Path(finegrid.__file__).with_name("lessons.json")
@@ -20,6 +20,7 @@ STAGES = {
     "typical": maps.fit_typical,
     "blend": maps.fit_blend,
     "scatter": intervals.fit_scatter,
+    "rate": rates.fit_rate,
 }
 
 

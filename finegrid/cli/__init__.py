@@ -126,6 +126,10 @@ def map_(
         list[float] | None,
         typer.Option(metavar="X", help="Also map the probability that a cell holds more than X."),
     ] = None,
+    exceed_rate: Annotated[
+        list[float] | None,
+        typer.Option(metavar="X", help="With an exposure: the same for a risk above X."),
+    ] = None,
     unconstrained: Annotated[
         bool, typer.Option("--unconstrained", help="Let the totals of the draws vary too.")
     ] = False,
@@ -140,7 +144,7 @@ def map_(
     with session(workers, scheduler):
         constrained = False if unconstrained else None
         options = {"model": model, "draws": draws, "exceed": exceed, "constrained": constrained}
-        saved("map", make_map, study, out, overwrite, **options)
+        saved("map", make_map, study, out, overwrite, exceed_rate=exceed_rate, **options)
     say(f"Wrote {out / 'map.tif'}. Open {out / 'report.html'}")
 
 

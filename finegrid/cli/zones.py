@@ -62,6 +62,9 @@ def score(
     tolerance: Annotated[
         float | None, _option("X", "Slack in coverage. Default: 0.5 for whole counts, else 0.")
     ] = None,
+    exposure: Annotated[
+        str | None, _option("COLUMN", "For rates: the true people at risk.")
+    ] = None,
     missing: Annotated[list[str] | None, _option("VALUE", "A mark of an unknown count.")] = None,
     zero: Annotated[list[str] | None, _option("VALUE", "A sign for a count of zero.")] = None,
     time_kind: Annotated[str | None, _option("KIND", "What numbered times count.")] = None,
@@ -80,7 +83,7 @@ def score(
         _require_csv(out, map, truth, table, within)
     joining: dict[str, Any] = {"table": table, "id": id, "table_id": table_id, "time": time}
     choosing = {"step": step, "over_time": over_time, "within": within, "nodata": nodata}
-    scoring = {"scale": scale, "classes": classes, "tolerance": tolerance}
+    scoring = {"scale": scale, "classes": classes, "tolerance": tolerance, "exposure": exposure}
     reading = {"layer": layer, "crs": crs, "encoding": encoding, "timezone": timezone}
     reading["time_kind"] = time_kind
     options: dict[str, Any] = joining | choosing | scoring | reading

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
-from finegrid.core.arrays import Floats, Ints, Labels, sum_by
+from finegrid.core.arrays import Floats, Ints, Labels, hold_under, sum_by
 from finegrid.core.cells import Cells
 from finegrid.core.gaps import fill_gaps
 from finegrid.core.maps import CountMap
@@ -27,10 +28,16 @@ def allocate(
 
     A unit whose weights are all zero is shared by area. A missing count follows the unit's other
     time steps, and a unit with none keeps the model's prediction. With `allocate_from="parent"`,
-    only the totals of the parents are kept.
+    only the totals of the parents are kept. Binomial cases never outnumber a piece's exposure.
     """
     overlap, counts = predict_pieces(region, density)
     units, predicted = region.units, counts.sum(axis=0)
+    result = CountMap(units, overlap, counts, family=region.family)
+    if result.is_bounded:
+        np.minimum(counts, overlap.area[:, None], out=counts)
+    if region.family:
+        result = replace(result, expected=(expected := scratch(counts.shape)))
+        expected[:] = counts
     if allocate_from == "parent":
         ids, group = np.unique(units.parents(), return_inverse=True)
     else:
@@ -51,7 +58,9 @@ def allocate(
             "Units %s have no count. There the map is the model's prediction, held to no total.",
             listing(units.ids[~units.observed]),
         )
-    return CountMap(units, overlap, counts)
+    if result.is_bounded:
+        _hold_under_exposure(counts, overlap, group)
+    return result
 
 
 def predict_pieces(region: Region, density: Callable[[Cells], Floats]) -> tuple[Overlap, Floats]:
@@ -75,6 +84,14 @@ def predict_pieces(region: Region, density: Callable[[Cells], Floats]) -> tuple[
             cell[at], area[at], counts[at] = cells[rows], areas[rows], values[rows]
             cursor[unit[start]] = at.stop
     return Overlap(region.grid, starts, cell, area), counts
+
+
+def _hold_under_exposure(counts: Floats, overlap: Overlap, group: Ints) -> None:
+    over = overlap.totals((counts.max(axis=1) - overlap.area).clip(0)) > 0
+    for each in np.unique(group[over]):
+        units = np.flatnonzero(group == each)
+        rows = np.concatenate([np.arange(*overlap.starts[unit : unit + 2]) for unit in units])
+        counts[rows] = hold_under(counts[rows], overlap.area[rows, None])
 
 
 def _hold_to_totals(

@@ -61,3 +61,17 @@ def ratio(top: Floats, bottom: Floats, otherwise: float = 0.0) -> Floats:
     """
     quotient = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
     return np.divide(top, bottom, out=quotient, where=np.asarray(bottom) > 0)
+
+
+def hold_under(values: Floats, ceiling: Floats) -> Floats:
+    """Move, in place, what is over a ceiling to the room that is left in the same column.
+
+    >>> hold_under(np.array([5.0, 1, 0]), np.array([2.0, 3, 4]))
+    array([2., 2., 2.])
+    """
+    room = ceiling - values
+    if (excess := -room.clip(max=0).sum(axis=0, dtype=float)).any():
+        room = room.clip(0, out=room)
+        np.minimum(values, ceiling, out=values)
+        values += room * ratio(excess, room.sum(axis=0, dtype=float)).clip(max=1)
+    return values

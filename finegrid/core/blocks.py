@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import shapely
-from scipy import ndimage
+from scipy import ndimage, sparse
 
 from finegrid.core.arrays import Bools, Floats, Ints, ratio, sum_by
 from finegrid.core.grid import Grid
@@ -23,6 +23,8 @@ from finegrid.runtime.shared import Shared
 # are therefore the same however a study is cut into blocks.
 HALO = 64
 Box = tuple[int, int, int, int]
+# Layers that are the same all over a unit, with a value for each.
+Attributes = Mapping[Layer, Floats]
 
 
 @dataclass(eq=False)
@@ -52,6 +54,11 @@ class Block(Shared):
                 steps = [self.smooth(step, layer.radius) for step in steps]
             self.columns[layer] = np.array(steps, np.float32)
         return self.columns[layer]
+
+    def exposed(self, exposure: sparse.csr_array) -> Self:
+        """This block with a unit x cell matrix of exposure in place of its areas."""
+        columns = {layer: values for layer, values in self.columns.items() if not layer.source}
+        return replace(self, area=exposure[self.unit, self.cell], columns=columns, kernel_areas={})
 
     def smooth(self, values: Floats, sigma: float, reach: float | None = None) -> Floats:
         """Average one value per piece under a Gaussian, weighting by habitable area.
@@ -96,6 +103,8 @@ class BlockPlan:
     nearby: Ints
     polygons: Any
     is_split: bool
+    attributes: Attributes
+    exposure: sparse.csr_array | None = None
 
     def build(self) -> tuple[Block, Ints]:
         """The block, and those of its units that lie wholly under the mask."""
@@ -111,7 +120,8 @@ class BlockPlan:
         own = np.isin(unit, self.members)
         own &= (row >= top) & (row < bottom) & (column >= left) & (column < right)
 
-        columns, layers, habitable = {}, [], area
+        columns = {each: x[None, unit].astype(np.float32) for each, x in self.attributes.items()}
+        layers, habitable = [each.name for each in columns], area
         for source in self.sources:
             for layer, raster in source(window).items():
                 layers.append(layer.name)
@@ -134,11 +144,18 @@ class BlockPlan:
             masked = self.members[covered[self.members]]
             habitable = np.where(np.isin(unit, masked), area, habitable)
         cell = (row * self.grid.shape[1] + column).astype(np.int32)
-        return Block(self.grid, unit, cell, habitable, own, columns), masked
+        block = Block(self.grid, unit, cell, habitable, own, columns)
+        return (
+            (block, masked) if self.exposure is None else (block.exposed(self.exposure), masked[:0])
+        )
 
 
 def plan_blocks(
-    polygons: Any, grid: Grid, sources: Sequence[LayerSource], max_cells: int
+    polygons: Any,
+    grid: Grid,
+    sources: Sequence[LayerSource],
+    max_cells: int,
+    attributes: Attributes,
 ) -> list[BlockPlan]:
     """Cut units into neighbourly groups whose bounding boxes hold at most `max_cells` cells."""
     height, width = grid.shape
@@ -152,7 +169,9 @@ def plan_blocks(
         nearby = np.union1d(np.flatnonzero(touches.all(axis=1)), members)
         window = top, left, bottom, right
         plans.append(
-            BlockPlan(grid, sources, members, box, window, nearby, polygons[nearby], is_split)
+            BlockPlan(
+                grid, sources, members, box, window, nearby, polygons[nearby], is_split, attributes
+            )
         )
     return plans
 

@@ -57,6 +57,11 @@ class Cells:
         """Each row's position in `study_ids`, however the region was subset or merged."""
         return self.block.unit[self.rows]
 
+    def position_in(self, study_ids: Labels, member: Ints) -> Ints:
+        """Each row's unit in the region with these `study_ids` and `member`, or -1."""
+        is_same_study = np.array_equal(self.study_ids, study_ids)
+        return member[self.study_unit] if is_same_study else np.full(len(self), -1)
+
     @property
     def is_sample(self) -> bool:
         """Whether the rows stand for more cells than themselves, and so have no neighbours."""

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from finegrid.core.arrays import Floats, stretches
+from finegrid.core.arrays import Floats, ratio, stretches
+from finegrid.core.families import FAMILIES, FamilyName
 from finegrid.core.grid import Grid
 from finegrid.core.overlap import Overlap
 from finegrid.core.times import Times
 from finegrid.core.units import Units
-from finegrid.runtime.errors import require_choice
+from finegrid.runtime.errors import InputError, require_choice
 from finegrid.runtime.scratch import scratch
 
 if TYPE_CHECKING:
@@ -22,13 +23,16 @@ if TYPE_CHECKING:
 class CountMap:
     """`counts` is (pieces, time steps), as is each of `groups`, which add up to it.
 
-    The overlap's areas are habitable areas.
+    The overlap's areas are habitable areas. A map with a `family` is of cases: the areas are
+    exposures, and `expected` has the cases that the underlying risk leads one to expect.
     """
 
     units: Units
     overlap: Overlap
     counts: Floats
     groups: Mapping[str, Floats] = field(default_factory=dict)
+    family: FamilyName | None = None
+    expected: Floats | None = None
 
     @property
     def grid(self) -> Grid:
@@ -38,17 +42,35 @@ class CountMap:
     def times(self) -> Times:
         return self.units.times
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether no piece may hold more than its exposure."""
+        return self.family is not None and FAMILIES[self.family].is_bounded
+
+    @property
+    def risk(self) -> "CountMap":
+        """The map of expected cases."""
+        if self.expected is None:
+            raise InputError("This map has no rates. Add [exposure] to its study.")
+        return CountMap(self.units, self.overlap, self.expected, family=self.family)
+
+    def rate(self, step: int = 0) -> Floats:
+        """The underlying risk per cell, NaN where nobody is at risk."""
+        return ratio(self.risk.raster(step), self.rasterise(self.overlap.area), np.nan)
+
     def group(self, name: str) -> "CountMap":
         """The map of one of the study's count columns."""
         require_choice("group", name, self.groups)
         units = self.units.with_counts(self.units.groups[name])
-        return CountMap(units, self.overlap, self.groups[name])
+        return CountMap(units, self.overlap, self.groups[name], family=self.family)
 
     def at(self, step: int) -> "CountMap":
         """The map of one time step, without its groups."""
         steps = slice(step, step + 1)
         units = self.units.with_counts(self.units.counts[:, steps], self.times.during(steps))
-        return CountMap(units, self.overlap, np.ascontiguousarray(self.counts[:, steps]))
+        return CountMap(
+            units, self.overlap, np.ascontiguousarray(self.counts[:, steps]), {}, self.family
+        )
 
     def unit_totals(self) -> Floats:
         return self.overlap.totals(self.counts)

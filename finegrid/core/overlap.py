@@ -20,7 +20,8 @@ NOISE = 1e-9
 class Overlap:
     """Pieces, each the part of one cell in one polygon, in polygon order.
 
-    The pieces of polygon `i` are `starts[i]:starts[i + 1]`, and `area` is in km2.
+    The pieces of polygon `i` are `starts[i]:starts[i + 1]`, and `area` is in km2, or is
+    the exposure where there is one.
     """
 
     grid: Grid
@@ -37,6 +38,11 @@ class Overlap:
         filled = np.diff(self.starts) > 0
         sums[filled] = np.add.reduceat(values, self.starts[:-1][filled], axis=0, dtype=float)
         return sums
+
+    def matrix(self, values: Any) -> sparse.csr_array:
+        """A value per piece, as a polygon x cell matrix."""
+        shape = len(self.starts) - 1, self.grid.size
+        return sparse.csr_array((values, self.cell, self.starts), shape).sorted_indices()
 
 
 def cell_shares(polygons: Any, grid: Grid) -> sparse.csr_array:

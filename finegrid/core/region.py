@@ -8,10 +8,12 @@ from typing import Self, TypeVar
 import numpy as np
 
 from finegrid.core.arrays import Bools, Floats, Ints, Labels, sum_by
-from finegrid.core.blocks import Block, plan_blocks
+from finegrid.core.blocks import Attributes, Block, plan_blocks
 from finegrid.core.cells import Cells
+from finegrid.core.families import FamilyName
 from finegrid.core.grid import Grid
 from finegrid.core.layers import Layer, LayerSource
+from finegrid.core.overlap import Overlap
 from finegrid.core.parallel import run_tasks
 from finegrid.core.times import Times
 from finegrid.core.units import Units
@@ -22,13 +24,15 @@ T = TypeVar("T")
 RESIDENT_VALUES = 2**28
 # Models predict on about this many cells at a time.
 CHUNK = 2**17
+TRACE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
     """A view on a study. Subsets, merges and selections are cheap, and share its cells.
 
-    `member` gives, for each unit of the whole study, its position in `units`, or -1.
+    `member` gives, for each unit of the whole study, its position in `units`, or -1. A region
+    with a `family` is of cases: its areas are exposures, and its densities rates.
     """
 
     units: Units
@@ -36,6 +40,7 @@ class Region:
     layers: tuple[Layer, ...]
     zonal: ZonalStatistics
     member: Ints
+    family: FamilyName | None = None
 
     @classmethod
     def build(
@@ -44,6 +49,7 @@ class Region:
         grid: Grid,
         sources: Sequence[LayerSource] = (),
         *,
+        attributes: Attributes | None = None,
         block_cells: int | None = None,
     ) -> Self:
         """Intersect units with a grid and lay the sources' layers on it, block by block."""
@@ -51,7 +57,9 @@ class Region:
         if block_cells is None:
             resident = RESIDENT_VALUES // (32 + 2 * len(units.times))
             block_cells = resident if grid.size <= resident else resident // 6
-        plans = plan_blocks(units.geometry.to_numpy(), grid, tuple(sources), block_cells)
+        plans = plan_blocks(
+            units.geometry.to_numpy(), grid, tuple(sources), block_cells, attributes or {}
+        )
         zonal = ZonalStatistics.from_plans(plans, units.ids)
         layers = tuple(layer for layer in zonal.statistics if not layer.detail_of)
         return cls(units, grid, layers, zonal, np.arange(len(units)))
@@ -75,8 +83,13 @@ class Region:
 
     @cached_property
     def area(self) -> Floats:
-        """Habitable km2 per unit."""
+        """Habitable km2 per unit, or the exposure."""
         return self._sum(self.zonal.area)
+
+    @property
+    def land(self) -> Floats:
+        """Habitable km2 per unit, with or without an exposure."""
+        return self._sum(self.zonal.land)
 
     @property
     def density(self) -> Floats:
@@ -147,6 +160,14 @@ class Region:
 
     def with_counts(self, counts: Floats) -> Self:
         return replace(self, units=self.units.with_counts(counts))
+
+    def exposed(self, overlap: Overlap, exposure: Floats, family: FamilyName) -> Self:
+        """The whole study's region, with an exposure for each of its pieces in place of area."""
+        totals = overlap.totals(exposure)
+        # A unit with nobody at risk still has a rate, and so needs some weight.
+        trace = (totals <= 0) * TRACE * (totals.mean() or 1) / self.pieces
+        matrix = overlap.matrix(exposure + np.repeat(trace, self.pieces))
+        return replace(self, zonal=self.zonal.exposed(matrix), family=family)
 
     def sample(self, max_cells: int = 100_000, extra: Iterable[Layer] = ()) -> Self:
         """This region on a weighted sample of its cells, or on all of them if they are few.

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from finegrid.core.arrays import Floats, Ints, Labels, ratio
 from finegrid.core.blocks import Block, BlockPlan
@@ -27,6 +28,7 @@ class ZonalStatistics:
     """Per unit: pieces, habitable area, centre, and (time steps or 1, units) layer statistics.
 
     A study of one block keeps it. Larger ones keep plans, and build each block when asked.
+    `land` stays in km2 where exposure takes the place of `area`.
     """
 
     blocks: Sequence[Block | BlockPlan]
@@ -36,11 +38,23 @@ class ZonalStatistics:
     xy: Floats
     statistics: dict[Layer, Floats]
     missing: dict[Layer, float]
+    land: Floats
     samples: dict[Any, "ZonalStatistics"] = field(default_factory=dict)
 
     @classmethod
     def from_plans(cls, plans: Sequence[BlockPlan], ids: Labels) -> Self:
-        kept = plans[0].build() if len(plans) == 1 else None
+        return cls._tallied(plans, plans[0].build() if len(plans) == 1 else None, ids)
+
+    def exposed(self, exposure: sparse.csr_array) -> Self:
+        """With a unit x cell matrix of exposure in place of area."""
+        plans = [replace(x, exposure=exposure) for x in self.blocks if isinstance(x, BlockPlan)]
+        kept = None if plans else (self.load(0).exposed(exposure), np.empty(0, int))
+        return replace(self._tallied(plans, kept, self.ids), missing=self.missing, land=self.land)
+
+    @classmethod
+    def _tallied(
+        cls, plans: Sequence[BlockPlan], kept: tuple[Block, Ints] | None, ids: Labels
+    ) -> Self:
         tallies = run_tasks(_tally, plans, label="Building covariates", portable=True)
         parts = [_Tally.of(*kept)] if kept else list(tallies)
         total = reduce(_Tally.add, parts, parts[0].blank(len(ids)))
@@ -62,6 +76,7 @@ class ZonalStatistics:
             total.moment / total.area[:, None],
             {layer: total.statistic(layer) for layer in total.sums},
             {layer: total.missing(layer) for layer in total.sums if not layer.detail_of},
+            total.area,
         )
         if kept:
             zonal._fill(kept[0])

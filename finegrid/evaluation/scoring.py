@@ -37,14 +37,18 @@ def score_table(
     *,
     outside: float = 0.0,
     interval: tuple[Floats, Floats] | None = None,
+    rates: tuple[Floats, dict[str, Floats]] | None = None,
     tolerance: float = 0.0,
 ) -> pd.DataFrame:
     """Scores of (zones, time steps) arrays, pooled over time: for all zones, then by `density`.
 
     `outside` is the sum over time of what is mapped beyond all zones, which `misplaced` counts and
     `misplaced_inside` does not. A 90% `interval` covers a truth that misses it by no more than
-    `tolerance`. Unknown truths are left out.
+    `tolerance`. Unknown truths are left out. `rates` has the exposure and some mapped rates by
+    name, for each of which the mean absolute error over the exposure is given.
     """
+
+    people, mapped_rates = rates or (truth, {})
 
     def row(name: str, zones: Bools, outside: float = 0.0) -> dict[str, Any]:
         used = np.isfinite(truth) & zones[:, None]
@@ -60,6 +64,10 @@ def score_table(
         figures |= scores(seen, made)
         if interval is not None:
             figures |= interval_scores(seen, interval[0][used], interval[1][used], tolerance)
+        for name, rate in mapped_rates.items():
+            among = used & np.isfinite(rate + people)
+            error = np.abs(rate * people - truth)[among].sum()
+            figures[f"{name}_error"] = float(ratio(error, people[among].sum(), np.nan))
         return figures | {"misplaced_inside": misplaced_share(seen, made) if seen.any() else np.nan}
 
     known = np.count_nonzero(np.isfinite(truth), axis=1) > 0

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from finegrid.core.arrays import Floats
 from finegrid.core.sentinels import impossible_counts, spelled
 from finegrid.core.units import Units
+from finegrid.io.numbers import refuse_fill_values
 from finegrid.io.options import TABLE_DEFAULTS, VECTOR_DEFAULTS, TableOptions, VectorOptions
 from finegrid.io.panels import (
     NEW_BOUNDARIES,
@@ -61,6 +63,20 @@ def read_units(
     rows = pd.Index(ids).get_indexer(units.ids)
     values = {name: column[rows] for name, column in panel.columns.items()}
     return _with_counts(units, replace(panel, ids=units.ids, columns=values))
+
+
+def read_attributes(
+    source: VectorSource, units: Units, id: str, columns: list[str], options: VectorOptions
+) -> dict[str, Floats]:
+    """Columns of numbers in the units' own file, in the order of the units."""
+    if not columns:
+        return {}
+    features = read_features(source, columns=[id, *columns], options=options, geometry="polygon")
+    rows = pd.Index(features.ids(id)).get_indexer(units.ids)
+    found = {name: features.numbers(name)[rows] for name in columns}
+    for name, values in found.items():
+        refuse_fill_values(values, features.name, name)
+    return found
 
 
 def read_counts(

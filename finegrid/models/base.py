@@ -121,6 +121,14 @@ class Predictive(metaclass=_Offer):
         """As (units, time steps, levels), without reading the region's counts, or else None."""
 
 
+class Counting(metaclass=_Offer):
+    """A model that may have a likelihood of counts."""
+
+    @abstractmethod
+    def unit_draws(self, region: Region, draws: int, seed: int = 0) -> tuple[Floats, Floats] | None:
+        """Draws of expected and of new cases, as (units, time steps, draws), or else None."""
+
+
 def unit_weights(region: Region, weighting: Weighting) -> Floats:
     """How much each unit's density counts in a least-squares fit.
 

@@ -52,6 +52,8 @@ class Typical(Model):
     lessons: Lessons | None = None
 
     def fit(self, region: Region) -> Self:
+        if region.family:
+            raise NotApplicable("typical maps residents, and no rates. Use bayes.")
         self.terms_ = terms(region)
         if not self.terms_:
             raise NotApplicable(

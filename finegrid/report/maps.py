@@ -59,13 +59,15 @@ def map_section(
     when = f" at its peak ({step_labels(counts.times)[peak]})" if varies else ""
     finding = f"The map, made with {model}, holds a total of {number(totals[:, peak].sum())}{when}."
     if totals[:, peak].any():
-        finding += f" Half of it lies on {percent(_densest_half(counts, peak))} of the area."
+        finding += (
+            f" Half of it lies on {percent(_densest_half(counts, peak))} of the {_basis(counts)}."
+        )
     slider = " The slider moves through time." if len(counts.times) > 1 else ""
     text = f"Made with {model}. Drag to pan, scroll to zoom, and point to read a cell.{slider}"
     viewer = MapViewer(counts, layers or {}, "Mean" if layers else "Count")
     method = (
         "The model is fitted on the units with a count and predicts a density for each cell. "
-        "Each total is then shared among its cells in proportion to density times area. "
+        f"Each total is then shared among its cells in proportion to that times {_basis(counts)}. "
         "Colours follow the square root of the count."
     )
     return Section("The map", [text, viewer], [finding], [method])
@@ -88,7 +90,7 @@ def flag_section(counts: CountMap, name: str, meaning: str, flagged: Bools) -> S
     area = ratio(counts.overlap.area.sum(where=pieces), counts.overlap.area.sum())
     held = ratio(counts.counts.sum(where=pieces[:, None]), counts.counts.sum())
     finding = (
-        f"Cells that {meaning} make up {percent(float(area))} of the area, and hold "
+        f"Cells that {meaning} make up {percent(float(area))} of the {_basis(counts)}, and hold "
         f"{percent(float(held))} of the mapped count."
     )
     chart = Chart(figure, f"Cells that {meaning} ({name}.tif).")
@@ -107,10 +109,14 @@ def groups_section(counts: CountMap) -> Section:
     maps = ((name, counts.group(name)) for name in counts.groups)
     when = f" at {step_labels(counts.times)[0]}" if len(counts.times) > 1 else ""
     method = (
-        "Each group is fitted by itself. The groups are then adjusted by iterative proportional "
+        "Each group's share is fitted as a binomial rate. They are then adjusted by proportional "
         "fitting, so that each keeps its totals and together they add up to the map in every cell."
     )
     return Section("Groups", [Chart(selections_figure(maps), f"Each group{when}.")], [], [method])
+
+
+def _basis(counts: CountMap) -> str:
+    return "exposure" if counts.family else "area"
 
 
 def _densest_half(counts: CountMap, step: int) -> float:

@@ -136,6 +136,11 @@ def uncertainty_section(
         "unmapped homes. They scatter the more, the more the errors of nearby units differ, by "
         f"laws that were fitted in other cities. {posterior}{_KEPT[draws.kept]}"
     )
+    if counts.family:
+        method = (
+            "In each draw, cases fall at random among those at risk, at a rate that varies inside "
+            f"units in proportion to how it does between them. {posterior}{_KEPT[draws.kept]}"
+        )
     section = Section("How sure the map is", [text, chart], methods=[method])
     if precision["count"].all():
         caption = (

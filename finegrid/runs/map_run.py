@@ -16,6 +16,7 @@ from finegrid.core.maps import CountMap
 from finegrid.core.region import Region
 from finegrid.covariates.imagery.attention import View
 from finegrid.evaluation.effects import Effects, ParameterDraws
+from finegrid.io.stored_map import save_map, write_flag, write_rasters, write_rates
 from finegrid.io.writers import file_name, write_csv, write_dataset, write_geotiff
 from finegrid.models.base import Model
 from finegrid.report import dynamics, maps
@@ -23,9 +24,9 @@ from finegrid.report.explanation import effects_section
 from finegrid.report.imagery import imagery_section
 from finegrid.report.page import Page, Section, missing_sections
 from finegrid.report.posterior import posterior_section
+from finegrid.report.rates import risk_section
 from finegrid.runs.base import Run
 from finegrid.runs.records import save_record, unsaved
-from finegrid.runs.stored_map import save_map, write_flag, write_rasters
 from finegrid.runs.uncertainty import Uncertainty
 from finegrid.study.document import Study
 from finegrid.uncertainty.draws import Draws
@@ -78,6 +79,11 @@ class MapRun(Run):
         return self.uncertainty.draws if self.uncertainty else None
 
     @property
+    def risk(self) -> Draws | None:
+        """With an exposure, draws of the cases that the underlying risk makes expected."""
+        return self.uncertainty.risk if self.uncertainty else None
+
+    @property
     def facts(self) -> dict[str, str]:
         return maps.study_facts(self.map.units, self.map.grid)
 
@@ -87,10 +93,20 @@ class MapRun(Run):
         index = pd.MultiIndex.from_product([units.ids, units.times.names], names=["unit", "time"])
         count = units.counts.ravel()
         mapped = self.map.unit_totals().ravel()
-        return pd.DataFrame({"count": count, "mapped": mapped, "predicted": np.isnan(count)}, index)
+        table = pd.DataFrame(
+            {"count": count, "mapped": mapped, "predicted": np.isnan(count)}, index
+        )
+        if self.map.family:
+            table["exposure"] = self.map.overlap.totals(self.map.overlap.area).repeat(
+                len(units.times)
+            )
+            table["rate"] = self.map.risk.unit_totals().ravel() / table["exposure"]
+        return table
 
     def write(self, folder: Path) -> None:
         write_rasters(folder, self.map)
+        if self.map.family:
+            write_rates(folder, self.map)
         for index, group in enumerate(self.map.groups, start=1):
             write_rasters(folder, self.map.group(group), f"map_{index}_{file_name(group)}")
         for flag, flagged in self.flags.items():
@@ -109,7 +125,8 @@ class MapRun(Run):
             write_csv(folder / f"{name}.csv", table)
         for name, dataset in self.datasets.items():
             write_dataset(folder / f"{name}.nc", dataset)
-        written = {name: getattr(self, name) for name in ("map", "draws", "manifest", "datasets")}
+        parts = "map", "draws", "risk", "manifest", "datasets"
+        written = {name: getattr(self, name) for name in parts}
         save_record(folder / MAP_RECORD, self, written)
 
     def report(self) -> Page:
@@ -120,6 +137,8 @@ class MapRun(Run):
         name, counts, times = self.manifest["model"], self.map, self.map.times
         spread = self.uncertainty
         sections = spread.sections(name) if spread else [maps.map_section(counts, name)]
+        if counts.family:
+            sections.insert(0, risk_section(counts, name, spread.rasters if spread else {}))
         if self._trends:
             sections.append(dynamics.trends_section(self._trends, counts))
         elif len(times) > 1:

@@ -6,10 +6,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from finegrid.analysis.profiles import profiles
 from finegrid.core.allocation import Level, allocate
+from finegrid.core.arrays import ratio
 from finegrid.core.groups import reconcile
 from finegrid.core.maps import CountMap
 from finegrid.core.parallel import run_tasks
@@ -21,6 +23,7 @@ from finegrid.evaluation.effects import effects, is_bayesian, parameter_draws
 from finegrid.evaluation.failures import analysis
 from finegrid.io.documents import validate
 from finegrid.models.base import Model
+from finegrid.models.bayes import Bayes
 from finegrid.models.parameters import require_valid
 from finegrid.runs.manifests import manifest
 from finegrid.runs.map_run import FlagLabel, MapRun
@@ -38,6 +41,7 @@ def make_map(
     *,
     draws: int | None = None,
     exceed: Sequence[float] | None = None,
+    exceed_rate: Sequence[float] | None = None,
     constrained: bool | None = None,
 ) -> MapRun:
     """Map a study with a model, given by name or as an object. Every total is kept.
@@ -45,7 +49,9 @@ def make_map(
     The other arguments override the keys of the same names under [map].
     """
     study = load_study(study)
-    settings = _settings(study, draws=draws, exceed=exceed, constrained=constrained)
+    settings = _settings(
+        study, draws=draws, exceed=exceed, exceed_rate=exceed_rate, constrained=constrained
+    )
     model = study.map.model if model is None else model
     name = model if isinstance(model, str) else type(model).__name__
     fitted = study.model(model) if isinstance(model, str) else clone(model)
@@ -58,7 +64,7 @@ def make_map(
         except NotApplicable as reason:
             raise NotApplicable(f"{name} cannot map {study.name!r}. {reason}") from None
         record["parameters"] = fitted.get_params(deep=False)
-        record |= settings.model_dump(include={"draws", "exceed", "constrained"})
+        record |= settings.model_dump(include={"draws", "exceed", "exceed_rate", "constrained"})
         run = map_with(study, fitted, record)
         spread = (
             Uncertainty.of(run.map, fitted, region, study, settings) if settings.draws else None
@@ -74,7 +80,8 @@ def map_with(study: Study, fitted: Model, record: dict[str, Any]) -> MapRun:
     region, level = study.region(), study.units.allocate_from
     counts = allocate(region, fitted.predict, allocate_from=level)
     if region.units.groups:
-        counts = map_groups(counts, fitted, region, level)
+        shares = Bayes(lessons=getattr(fitted, "lessons", None), seed=study.seed)
+        counts = map_groups(counts, shares, region, level)
     missing: dict[str, str] = {}
     found: dict[str, Any] = {"windows": study.report.windows, "images": {}}
     if places := study.report.places:
@@ -95,11 +102,14 @@ def map_with(study: Study, fitted: Model, record: dict[str, Any]) -> MapRun:
 
 
 def map_groups(total: CountMap, model: Model, region: Region, level: Level) -> CountMap:
-    """Fit the model to each count column in turn, and add their maps to that of the total."""
-    groups = {}
+    """Map each count column as a share of the total's map, and add theirs to it."""
+    among, groups = region.exposed(total.overlap, total.counts.mean(axis=1), "binomial"), {}
     for name, counts in region.units.groups.items():
-        group = region.with_counts(counts)
-        [fitted] = run_tasks(clone(model).fit, [group.observed()], label=f"Fitting {name}")
+        # The exposure is the mean over time, so each step's share is told as a count of that.
+        shares = np.where(np.isnan(region.counts), np.nan, ratio(counts, region.counts))
+        cases = among.with_counts(shares * among.area[:, None]).observed()
+        [fitted] = run_tasks(clone(model).fit, [cases], label=f"Fitting {name}")
+        group = replace(among.with_counts(counts), family=None)
         groups[name] = allocate(group, fitted.predict, allocate_from=level).counts
     zones = region.units.parents() if level == "parent" else region.units.ids
     return reconcile(replace(total, groups=groups), zones)
@@ -118,8 +128,12 @@ def _seen(image: BoundCovariate) -> tuple[dict[str, Any], list[View]]:
 def _settings(study: Study, **given: Any) -> MapSettings:
     keys = dict(study.map) | {key: value for key, value in given.items() if value is not None}
     settings = validate(keys, MapSettings, source="[map]", folder=Path())
+    if settings.exceed_rate and study.exposure is None:
+        raise InputError("`exceed_rate` needs [exposure]. For counts per cell, use `exceed`.")
     if settings.draws:
         require_draws(settings.draws)
-    elif given["draws"] != 0 and (settings.exceed or not settings.constrained):
+    elif given["draws"] != 0 and (
+        settings.exceed or settings.exceed_rate or not settings.constrained
+    ):
         raise InputError("`exceed` and unconstrained draws need draws. Add --draws 200.")
     return settings

@@ -16,9 +16,9 @@ import pandas as pd
 
 from finegrid.core.maps import CountMap
 from finegrid.core.times import Times
+from finegrid.io.stored_map import read_array, read_map, save_map
 from finegrid.io.writers import write_array
 from finegrid.models.base import Model
-from finegrid.runs.stored_map import read_array, read_map, save_map
 
 INDEX = "index.json"
 

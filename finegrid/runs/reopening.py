@@ -15,17 +15,17 @@ from finegrid.evaluation.comparison import Comparison
 from finegrid.evaluation.effects import Effects, ParameterDraws
 from finegrid.evaluation.explanation import Importance
 from finegrid.evaluation.residuals import Residuals
+from finegrid.io.stored_map import check_pieces, read_map
 from finegrid.io.writers import as_written
 from finegrid.runs.compare_run import COMPARISON_RECORD, CompareRun
 from finegrid.runs.manifests import Manifest, check_outputs, outputs_of, read_manifest
 from finegrid.runs.map_run import MAP_RECORD, FlagLabel, MapRun
 from finegrid.runs.records import INDEX, load_record
-from finegrid.runs.stored_draws import read_draws
-from finegrid.runs.stored_map import check_pieces, read_map
 from finegrid.runs.sweeping import Sweep
 from finegrid.runs.uncertainty import Uncertainty
 from finegrid.runtime.errors import InputError
 from finegrid.uncertainty.calibration import HeldOutCounts
+from finegrid.uncertainty.storage import read_draws
 
 # All that a folder can ask to have made. Their names and fields are part of the format.
 _CLASSES = (
@@ -43,7 +43,7 @@ def load_run(folder: str | Path) -> MapRun:
     with _whole(folder, "map", "map"):
         check_outputs(folder, run.manifest, *(f"{name}.nc" for name in names))
         datasets = {name: _dataset(folder / f"{name}.nc") for name in names}
-        parts = {"map": run.map, "draws": run.draws, "datasets": datasets}
+        parts = {"map": run.map, "draws": run.draws, "risk": run.risk, "datasets": datasets}
         return _analyses(folder, MAP_RECORD, run.manifest, **parts) or run
 
 
@@ -59,7 +59,9 @@ def load_map(folder: Path) -> MapRun:
         return MapRun(counts, manifest)
     with _whole(folder, "record of its draws", "map --draws 200"):
         draws = read_draws(folder / "pieces", counts)
-    spread = Uncertainty(draws, tuple(manifest.get("exceed", ())))
+        risk = read_draws(folder / "pieces" / "risk", counts.risk) if counts.family else None
+    exceed, exceed_rate = (tuple(manifest.get(key, ())) for key in ("exceed", "exceed_rate"))
+    spread = Uncertainty(draws, exceed, None, risk, exceed_rate)
     return MapRun(counts, manifest, uncertainty=spread)
 
 

@@ -63,6 +63,7 @@ def score(
     nodata: float | None = None,
     classes: Literal["truth", "map"] = "truth",
     tolerance: float | None = None,
+    exposure: str | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
     """Score a run, its folder, a raster file or an xarray object against counts in polygons.
@@ -70,7 +71,8 @@ def score(
     The first row is for all polygons, and the rest are by density per km2, as the `classes` have
     it. A long or wide `table` of counts is joined by `id`, and `scale` multiplies the counts.
     Time steps are matched by label, unless `step` picks one or `over_time` compares means.
-    `within` limits a raster to a study area. `reading` takes the keys of a vector file.
+    `within` limits a raster to a study area. For rates, `exposure` names the truth's column of
+    people at risk, which is by default the run's. `reading` takes the keys of a vector file.
     """
     require_choice("classes", classes, ("truth", "map"))
     if not 0 < scale < np.inf or not (tolerance or 0) >= 0:
@@ -93,18 +95,28 @@ def score(
     if over_time:
         mapped, outside = mapped.mean(axis=1, keepdims=True), outside / len(steps)
 
-    interval = None
-    if run is not None and run.draws is not None:
+    interval = rates = None
+    if exposure and not (run and run.map.family):
+        raise InputError("--exposure is for a run whose study has [exposure]. Omit it.")
+    if run is not None and (run.draws is not None or run.map.family):
         found = zone_statistics(run, Zones.on(run.map, zones), over_time=over_time)
-        chosen = [0] if over_time else steps
-        interval = found["q05"][:, chosen], found["q95"][:, chosen]
+        found = {name: values[:, [0] if over_time else steps] for name, values in found.items()}
+        interval = (found["q05"], found["q95"]) if "q05" in found else None
+        if run.map.family:
+            people = found["exposure"]
+            if exposure:
+                people = read_truth(truth, count=exposure, options=options)[1].total + 0 * people
+            rates = (
+                people,
+                {"share": ratio(found["mean"], found["exposure"], np.nan), "rate": found["rate"]},
+            )
     if tolerance is None:
         tolerance = 0.0 if np.nansum(true % 1) else 0.5
     km2 = zones.to_crs(local_crs(zones.crs, tuple(zones.total_bounds))).area.to_numpy() / 1e6
     ranked = np.nan_to_num(true if classes == "truth" else mapped)
     density = ratio(ranked.sum(axis=1), km2 * np.isfinite(true).sum(axis=1))
     return score_table(
-        true, mapped, density, outside=outside, interval=interval, tolerance=tolerance
+        true, mapped, density, outside=outside, interval=interval, rates=rates, tolerance=tolerance
     )
 
 

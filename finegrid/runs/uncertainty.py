@@ -6,30 +6,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
 import pandas as pd
 
 from finegrid.core.arrays import Floats
 from finegrid.core.maps import CountMap, labelled
 from finegrid.core.region import Region
 from finegrid.io.writers import write_geotiff
-from finegrid.models.base import Model, Probabilistic
+from finegrid.models.base import Model
 from finegrid.report.maps import map_section
 from finegrid.report.page import Section
 from finegrid.report.uncertainty import uncertainty_section
-from finegrid.runs.stored_draws import save_draws
 from finegrid.study.document import Study
 from finegrid.study.settings import MapSettings
-from finegrid.uncertainty.calibration import (
-    SURFACES,
-    HeldOutCounts,
-    held_out_counts,
-    posterior_surfaces,
-)
-from finegrid.uncertainty.dispersion import dispersion, unit_facts
+from finegrid.uncertainty.calibration import HeldOutCounts, calibrated
 from finegrid.uncertainty.draws import Draws, Kept
 from finegrid.uncertainty.precision import precision
-from finegrid.uncertainty.residuals import Errors, local_errors
+from finegrid.uncertainty.rates import rate_draws
+from finegrid.uncertainty.storage import save_draws
 from finegrid.uncertainty.summaries import cell_summaries
 
 if TYPE_CHECKING:
@@ -41,11 +34,16 @@ FEW_DRAWS = 19
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """`held_out` has the model's predictions of the counted units, which 0.1.0 did not save."""
+    """`held_out` has the model's predictions of the counted units, which 0.1.0 did not save.
+
+    With an exposure, `draws` are of the cases, and `risk` of those that the risk makes expected.
+    """
 
     draws: Draws
     exceed: tuple[float, ...] = ()
     held_out: HeldOutCounts | None = field(default=None, repr=False)
+    risk: Draws | None = None
+    exceed_rate: tuple[float, ...] = ()
 
     @classmethod
     def of(
@@ -54,24 +52,22 @@ class Uncertainty:
         """Calibrate draws around the map that a fitted model made of a region."""
         if (size := settings.draws) < FEW_DRAWS:
             log.warning("%d draws span less than a 90%% interval. Use 200 or so.", size)
-        observed = region.observed()
-        held_out = held_out_counts(model, observed, seed=study.seed)
-        known, predicted = observed.counts, held_out.predicted
-        errors = Errors.from_held_out(known, predicted).in_space(known, predicted, observed.xy)
-        surfaces = None
-        if isinstance(model, Probabilistic):
-            surfaces = posterior_surfaces(
-                model, region, counts, min(size, SURFACES), seed=study.seed
-            )
         kept: Kept = study.units.allocate_from if settings.constrained else "none"
-        table = dispersion(facts_of(counts, region, held_out))
-        draws = Draws(counts, errors, size, study.seed, kept, surfaces, dispersion=table)
-        return cls(draws, tuple(dict.fromkeys(settings.exceed)), held_out)
+        exceed = tuple(dict.fromkeys(settings.exceed))
+        if (exposure := study.inputs.exposure) is None:
+            draws, held_out = calibrated(counts, model, region, size, study.seed, kept)
+            return cls(draws, exceed, held_out)
+        cases, risk = rate_draws(counts, model, region, exposure.factors(), size, study.seed, kept)
+        return cls(cases, exceed, None, risk, tuple(dict.fromkeys(settings.exceed_rate)))
 
     @cached_property
     def rasters(self) -> dict[str, Floats]:
-        """`sd`, `q05`, `q95`, `exceed_X` and `cv` per cell, as (time steps, rows, columns)."""
-        return cell_summaries(self.draws, self.exceed)
+        """`sd`, `q05`, `q95`, `exceed_X` and `cv` per cell, as (time steps, rows, columns).
+
+        With an exposure, `rate_sd` and so on are the same of the underlying risk.
+        """
+        rates = cell_summaries(self.risk, self.exceed_rate, rates=True) if self.risk else {}
+        return cell_summaries(self.draws, self.exceed) | {f"rate_{k}": v for k, v in rates.items()}
 
     @cached_property
     def precision(self) -> pd.DataFrame:
@@ -97,12 +93,7 @@ class Uncertainty:
         """Add the summary maps and the draws to a run folder that holds the map."""
         grid, steps = self.draws.map.grid, self.draws.map.times.names
         save_draws(folder / "pieces", self.draws)
+        if self.risk:
+            save_draws(folder / "pieces" / "risk", self.risk)
         for name, bands in self.rasters.items():
             write_geotiff(folder / f"{name}.tif", grid, steps, bands.__getitem__)
-
-
-def facts_of(counts: CountMap, region: Region, held_out: HeldOutCounts) -> pd.DataFrame:
-    """What sets the scatter in each unit of a region's map."""
-    predicted = np.full(region.counts.shape, np.nan)
-    predicted[region.units.observed] = held_out.predicted
-    return unit_facts(counts, *local_errors(region.counts, predicted, region.xy))

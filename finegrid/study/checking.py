@@ -210,6 +210,8 @@ def _try_each_input(inputs: Inputs, found: _Findings) -> None:
     if counted:
         found.attempt(lambda: inputs.windows)
         found.attempt(lambda: inputs.places)
+        if grid:
+            found.attempt(lambda: inputs.exposure)
     for name in study.covariates:
         with found.noting():
             bound = [inputs.bind(name)]

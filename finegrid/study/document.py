@@ -19,6 +19,7 @@ from finegrid.study.settings import (
     AdjustSettings,
     CompareSettings,
     CountSettings,
+    ExposureSettings,
     GridSettings,
     MapSettings,
     ReportSettings,
@@ -47,6 +48,7 @@ class Study(BaseStudy):
     rates: dict[int, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = Field(
         {}, description="A rate per head for each year, by which the counts are multiplied."
     )
+    exposure: ExposureSettings | None = None
     grid: GridSettings
     adjust: AdjustSettings | None = None
     covariates: dict[str, AnyCovariate] = Field(
@@ -70,6 +72,8 @@ class Study(BaseStudy):
         activities = [name for name, each in self.covariates.items() if isinstance(each, Activity)]
         if self.adjust and self.adjust.activity not in activities:
             raise ValueError(unknown("activity under [adjust]:", self.adjust.activity, activities))
+        if self.exposure and "model" not in self.map.model_fields_set:
+            vars(self)["map"] = self.map.model_copy(update={"model": "bayes"})
         if problems := self.model_problems():
             raise ValueError("\n".join(problems))
         return self
@@ -78,7 +82,8 @@ class Study(BaseStudy):
         """What is wrong with the models that the study sets up or names."""
         problems = []
         names = [*self.models, *MODELS.names()]
-        for name in (*self.compare.models, self.map.model):
+        spreading = [self.exposure.model] if self.exposure else []
+        for name in (*self.compare.models, self.map.model, *spreading):
             if _plain(name) not in map(_plain, names):
                 problems.append(unknown("model", name, names))
         wanted: list[tuple[str, dict[str, Any]]] = [(name, {}) for name in self.models]

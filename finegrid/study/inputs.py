@@ -9,13 +9,15 @@ import geopandas as gpd
 
 from finegrid.analysis.dynamics import window_steps
 from finegrid.core.arrays import Bools
+from finegrid.core.blocks import Attributes
 from finegrid.core.grid import Grid
+from finegrid.core.layers import Layer
 from finegrid.core.limits import require_map_within_limit
 from finegrid.core.region import Region
 from finegrid.core.units import Units
 from finegrid.covariates.base import BoundCovariate
 from finegrid.covariates.identity import identity
-from finegrid.io.counts import read_counts, read_units
+from finegrid.io.counts import read_attributes, read_counts, read_units
 from finegrid.io.fingerprint import UNHASHED, fingerprint
 from finegrid.io.rasters import grid_like
 from finegrid.io.vectors import read_features
@@ -24,6 +26,7 @@ from finegrid.runtime.hashing import digest, package_source, package_versions
 from finegrid.runtime.messages import Message, recording
 from finegrid.study.adjustment import adjusted_units, apply_rates
 from finegrid.study.advice import advise
+from finegrid.study.exposure import Exposure, load_exposure
 
 if TYPE_CHECKING:
     from finegrid.study.document import Study
@@ -113,11 +116,34 @@ class Inputs:
         return {name: self.bind(name) for name in self.study.covariates}
 
     @step
+    def attributes(self) -> Attributes:
+        """The units' own columns that are covariates. Each is a set of its own."""
+        own = self.study.units
+        columns = read_attributes(own.path, self.units, own.id, own.covariates, own)
+        return {Layer(name, set=name): values for name, values in columns.items()}
+
+    @step
     def region(self) -> Region:
         """Every input, laid on the grid."""
+        if not (settings := self.study.exposure) or not (exposure := self.exposure):
+            return self.by_area
+        return self.by_area.exposed(exposure.overlap, exposure.amounts, settings.family)
+
+    @step
+    def exposure(self) -> Exposure | None:
+        if not (settings := self.study.exposure):
+            return None
+        self._hashed("exposure", settings.path)
+        return load_exposure(self.study, settings, self.by_area)
+
+    @step
+    def by_area(self) -> Region:
+        """The region before any exposure."""
         # What only the report needs is loaded too, or it would be refused only after the fits.
         units, grid, _, _ = self.units, self.grid, self.windows, self.places
-        region = Region.build(units, grid, list(self.covariates.values()))
+        region = Region.build(
+            units, grid, list(self.covariates.values()), attributes=self.attributes
+        )
         for layer, share in region.zonal.missing.items():
             if share >= 0.0005:
                 log.info(
@@ -126,7 +152,8 @@ class Inputs:
                 )
         study = self.study
         counted = "" if study.rates else f"{study.name} {(study.counts or study.units).count}"
-        advise(region, self.covariates, counted)
+        if not study.exposure:
+            advise(region, self.covariates, counted)
         return region
 
     def bind(self, name: str) -> BoundCovariate:
@@ -136,7 +163,7 @@ class Inputs:
     @cached_property
     def checksums(self) -> dict[str, str]:
         """A hash of the contents of every input, as it was when it was loaded."""
-        _, _, covariates = self.grid, self.places, self.covariates
+        _, _, _, covariates = self.grid, self.places, self.exposure, self.covariates
         return self._checksums | {
             f"{name}: {key}": value
             for name, covariate in covariates.items()
@@ -148,6 +175,9 @@ class Inputs:
         """A hash of all that the region is built from. None if some code or input has none."""
         kinds = [identity(each.covariate, each.fingerprints) for each in self.covariates.values()]
         unrelated = {"name", "models", "compare", "sweep", "map", "report"}
+        if self.study.exposure:
+            # They may set up the model that spreads it.
+            unrelated.remove("models")
         settings = self.study.model_dump(mode="json", exclude=unrelated)
         code = package_source("io", "study"), package_versions()
         known = all(kinds) and UNHASHED not in self.checksums.values()

@@ -8,9 +8,10 @@ from pyproj import CRS
 from pyproj.exceptions import CRSError
 
 from finegrid.core.allocation import Level
+from finegrid.core.families import FamilyName
 from finegrid.evaluation.ablation import Mode
 from finegrid.evaluation.holdouts import Split
-from finegrid.io.keys import Keys
+from finegrid.io.keys import Keys, Several, plain_key
 from finegrid.io.options import TableOptions, VectorOptions
 from finegrid.io.sources import Source
 from finegrid.models.registry import COMPARED
@@ -37,6 +38,9 @@ class UnitSettings(VectorOptions):
         None, description="The column of counts, or several (age groups) that add up to the total."
     )
     parent: str | None = Field(None, description="The column that names a coarser level.")
+    covariates: Annotated[list[str], Several] = Field(
+        [], description="Columns of numbers that describe whole units, to use as covariates."
+    )
     allocate_from: Level = Field(
         "unit", description="Whose totals a map keeps. Models are trained on the units either way."
     )
@@ -51,6 +55,25 @@ class CountSettings(TableOptions):
     count: str | list[str] | None = Field(
         None, description="The column of counts, or several. Leave it out for a wide table."
     )
+
+
+class ExposureSettings(VectorOptions):
+    """Who is at risk. With it, the study's counts are cases, and its models fit rates."""
+
+    path: Source = Field(description="Polygons with counts, a raster of counts, or a run folder.")
+    count: str | None = Field(None, description="The polygons' column of people at risk.")
+    family: FamilyName = Field(
+        "poisson", description='How cases arise. "binomial" is for a share of the people.'
+    )
+    model: str = Field("auto", description="The model that spreads the polygons' counts.")
+    nodata: float | None = Field(None, description="A raster's untagged mark of nobody.")
+    band: int | str | None = Field(None, description="The band of a raster that has several.")
+    variable: str | None = Field(None, description="The variable of a NetCDF or Zarr data set.")
+
+    @field_validator("family", mode="before")
+    @classmethod
+    def _plainly(cls, value: Any) -> Any:
+        return plain_key(value).replace(" ", "_")
 
 
 class GridSettings(Keys):
@@ -170,9 +193,12 @@ class ReportSettings(Keys):
 class MapSettings(Keys):
     """What `finegrid map` does."""
 
-    model: str = Field("auto", description="The model to map with.")
+    model: str = Field("auto", description="The model to map with. With [exposure], `bayes`.")
     draws: int = Field(0, ge=0, description="Draws for the maps of uncertainty: 200 is usual.")
     exceed: list[FiniteFloat] = Field(
         [], description="Counts per cell. For each, a map of the probability of exceeding it."
+    )
+    exceed_rate: list[FiniteFloat] = Field(
+        [], description="With [exposure]: the same for the underlying risk, in cases per person."
     )
     constrained: bool = Field(True, description="Whether every draw keeps the totals.")

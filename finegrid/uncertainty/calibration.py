@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from finegrid.core.arrays import Floats, Ints, ratio, spans
 from finegrid.core.cells import Cells
@@ -13,7 +14,9 @@ from finegrid.core.region import Region
 from finegrid.models.base import Model, Predictive, Probabilistic
 from finegrid.models.cross_fitting import FoldFit, cross_fit, if_applicable
 from finegrid.runtime.scratch import scratch
-from finegrid.uncertainty.residuals import CHECKS, LEVELS, quantile_checks
+from finegrid.uncertainty.dispersion import dispersion, unit_facts
+from finegrid.uncertainty.draws import Draws, Kept
+from finegrid.uncertainty.residuals import CHECKS, LEVELS, Errors, local_errors, quantile_checks
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,30 @@ class HeldOutCounts(NamedTuple):
 
     predicted: Floats
     checks: Floats
+
+
+def calibrated(
+    counts: CountMap, model: Model, region: Region, size: int, seed: int, kept: Kept = "unit"
+) -> tuple[Draws, HeldOutCounts]:
+    """Draws around the map that a fitted model made of a region, and what set their scatter."""
+    held_out, surfaces = held_out_counts(model, region.observed(), seed=seed), None
+    if isinstance(model, Probabilistic):
+        surfaces = posterior_surfaces(model, region, counts, min(size, SURFACES), seed=seed)
+    errors, table = errors_of(region, held_out), dispersion(facts_of(counts, region, held_out))
+    return Draws(counts, errors, size, seed, kept, surfaces, dispersion=table), held_out
+
+
+def errors_of(region: Region, held_out: HeldOutCounts) -> Errors:
+    observed = region.observed()
+    known, predicted = observed.counts, held_out.predicted
+    return Errors.from_held_out(known, predicted).in_space(known, predicted, observed.xy)
+
+
+def facts_of(counts: CountMap, region: Region, held_out: HeldOutCounts) -> pd.DataFrame:
+    """What sets the scatter in each unit of a region's map."""
+    predicted = np.full(region.counts.shape, np.nan)
+    predicted[region.units.observed] = held_out.predicted
+    return unit_facts(counts, *local_errors(region.counts, predicted, region.xy))
 
 
 def own_checks(model: Model, region: Region) -> Floats:

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from finegrid.core.arrays import Bools, Floats, Ints, ratio
+from finegrid.core.arrays import Bools, Floats, Ints, hold_under, ratio
 from finegrid.core.gaps import between, common_course
 from finegrid.core.maps import CountMap
 from finegrid.runtime.errors import InputError
@@ -30,6 +30,7 @@ class Draws:
     has a posterior. Draw `k` lies on surface `k` modulo their number, in every unit. Where
     the map `interpolates` a unit's missing counts, they vary as units do from step to step.
     `dispersion` has each unit's `Scatter`, which by default follows from the errors alone.
+    `levels` has the totals that are not kept, as (units, time steps, draws), if they are given.
     """
 
     map: CountMap
@@ -40,6 +41,7 @@ class Draws:
     surfaces: Floats | None = None
     interpolates: bool = True
     dispersion: pd.DataFrame | None = None
+    levels: Floats | None = None
 
     def __post_init__(self) -> None:
         require_draws(self.size)
@@ -57,7 +59,9 @@ class Draws:
             # Draws are float32, and a map's totals are exact.
             own = counts[self._span(unit)]
             own *= ratio(self.totals(unit)[:, draw], own.sum(axis=0))
-        return CountMap(self.map.units, self.map.overlap, counts)
+            if self.map.is_bounded:
+                hold_under(own, self.map.overlap.area[self._span(unit), None])
+        return CountMap(self.map.units, self.map.overlap, counts, family=self.map.family)
 
     @cached_property
     def means(self) -> Floats:
@@ -105,19 +109,28 @@ class Draws:
         # In cell order, they are the same however the study was cut into blocks.
         pieces = span.start + np.argsort(overlap.cell[span], kind="stable")
         counts, area = self.map.counts[pieces], overlap.area[pieces]
+        parameters = scatter.Scatter(*self.parameters[unit].tolist())
         rng, shape = self.stream(unit, FIELD), (2 * scatter.WAVES, self.size)
         amplitudes = self.errors.paths(self.map.times.positions, shape, rng)
         amplitudes += rng.standard_normal(shape, np.float32) * self.errors.persistent**0.5
+        land = (
+            len(pieces) * np.prod(overlap.grid.cell_size) if self.map.family else 1e6 * area.sum()
+        )
         own = scatter.UnitScatter(
             counts,
             area,
+            float(np.sqrt(land)),
             overlap.grid.xy(overlap.cell[pieces]),
             None if self.surfaces is None else self.surfaces[pieces],
-            scatter.Scatter(*self.parameters[unit].tolist()),
+            parameters,
             amplitudes,
             lambda key: self.stream(unit, PIECES, key),
         )
-        return own.patches(pieces, self.totals(unit))
+        # Cases come whole, also where a piece has half a person. Holding each piece would take the
+        # chance out of every sum, so their ceiling is put on what is reported.
+        is_held = self.map.is_bounded and np.isinf(parameters.people)
+        ceiling = area.astype(np.float32) if is_held else None
+        return own.patches(pieces, self.totals(unit), ceiling)
 
     def stream(self, unit: int, *purpose: int) -> np.random.Generator:
         """A generator that depends on the seed, the unit's id and a purpose, and nothing else."""
@@ -126,6 +139,8 @@ class Draws:
 
     def _loose(self, unit: int, size: float) -> Floats:
         """A unit's total if nothing holds it: the map's, off by as much as held-out units were."""
+        if self.levels is not None:
+            return self.levels[unit][:, np.arange(self.size) % self.levels.shape[2]].astype(float)
         errors, rng = self.errors, self.stream(unit, TOTALS)
         # The log of a gamma variate has a variance of about 1 / (shape - 1/2).
         lasting = errors.persistent * errors.spread**2
@@ -135,7 +150,7 @@ class Draws:
         logs -= (1 - errors.persistent) * errors.spread**2 / 2
         if shared := errors.shared * lasting:
             common = np.random.default_rng([self.seed, SHARED])
-            logs += shared**0.5 * errors.field(self._centres[unit], self.size, common) - shared / 2
+            logs += shared**0.5 * errors.field(self.centres[unit], self.size, common) - shared / 2
         return self.means[unit, :, None] * np.exp(logs.clip(-scatter.LOG_LIMIT, scatter.LOG_LIMIT))
 
     def _in_gaps(self, unit: int) -> Floats:
@@ -149,7 +164,7 @@ class Draws:
         return slice(*self.map.overlap.starts[unit : unit + 2])
 
     @cached_property
-    def _centres(self) -> Floats:
+    def centres(self) -> Floats:
         overlap = self.map.overlap
         cells = (overlap.cell[self._span(unit)] for unit in range(len(self.map.units)))
         return np.array([overlap.grid.xy(np.sort(each)).mean(axis=0) for each in cells])

@@ -6,12 +6,13 @@ field is censored: land is vacant in its troughs, and holds unmapped homes on it
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from finegrid.core.arrays import Floats, Ints, ratio, spans
+from finegrid.core.arrays import Floats, Ints, hold_under, ratio, spans
 
 WAVES, PATCH_OCTAVES = 12, 3
 GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
@@ -72,6 +73,7 @@ class UnitScatter:
         self,
         counts: Floats,
         area: Floats,
+        width: float,
         xy: Floats,
         surfaces: Floats | None,
         scatter: Scatter,
@@ -94,7 +96,7 @@ class UnitScatter:
         shape = usual / (1 / scatter.concentration + 1 / scatter.people)
         self.shape = shape.clip(SMALLEST_SHAPE).astype(np.float32)
 
-        rng, width = stream(0), 1000 * np.sqrt(area.sum())
+        rng = stream(0)
         waves = _waves(xy, 2 * width, scatter.octaves, scatter.falloff, rng)
         # Centred on the count, the field moves people about and leaves their total nearly alone.
         waves -= usual.astype(np.float32) @ waves
@@ -109,14 +111,17 @@ class UnitScatter:
         self.patch_waves = np.pad(local, [(0, 0), (0, 1)], constant_values=scatter.coherence**0.5)
         self.patch_amplitudes = rng.standard_normal((2 * WAVES + 1, self.draws), np.float32)
 
-    def patches(self, pieces: Ints, totals: Floats) -> Iterator[Patch]:
-        """Draws that add up to `totals`, which are (time steps, draws)."""
+    def patches(self, pieces: Ints, totals: Floats, ceiling: Floats | None) -> Iterator[Patch]:
+        """Draws that add up to `totals`, which are (time steps, draws), under any ceiling."""
         parts = list(spans(len(pieces), PATCH_VALUES // self.draws))
         sums = None
         if len(parts) > 1:
             sums = np.sum([list(map(_sum, self._weights(part))) for part in parts], axis=0)
         for part in parts:
-            yield Patch(pieces[part], self.shape[part], self._counts(part, totals, sums))
+            steps = self._counts(part, totals, sums)
+            if ceiling is not None:
+                steps = map(partial(hold_under, ceiling=ceiling[part, None]), steps)
+            yield Patch(pieces[part], self.shape[part], steps)
 
     def _counts(self, part: slice, totals: Floats, sums: Floats | None) -> Iterator[Floats]:
         for step, weights in enumerate(self._weights(part)):

@@ -6,6 +6,7 @@ of the units done so far keep their draws in memory.
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -48,24 +49,39 @@ def statistics(values: Floats, exceed: Sequence[float] = ()) -> Floats:
     return np.array([scale * np.sqrt(np.einsum("ij,ij->i", values, values) / (draws - 1)), *rows])
 
 
-def cell_summaries(draws: Draws, exceed: Sequence[float] = ()) -> dict[str, Floats]:
+def cell_summaries(
+    draws: Draws, exceed: Sequence[float] = (), *, rates: bool = False
+) -> dict[str, Floats]:
     """`sd`, `q05`, `q95`, `exceed_X` and `cv` as (time steps, rows, columns), NaN off the units.
 
-    `cv` is the SD over the mapped count, and NaN where that is zero.
+    `cv` is the SD over the mapped count, and NaN where that is zero. With `rates`, all are of the
+    count over the exposure.
     """
-    grid, cell = draws.map.grid, draws.map.overlap.cell
+    counts = draws.map
+    grid, cell = counts.grid, counts.overlap.cell
     names = ["sd", *QUANTILES, *(f"exceed_{threshold:.12g}" for threshold in exceed), "cv"]
     pieces = scratch(grid.size, np.int32)
     np.add.at(pieces, cell, np.int32(1))
-    out = scratch((len(names), len(draws.map.times), grid.size), np.float32, np.nan)
+    out = scratch((len(names), len(counts.times), grid.size), np.float32, np.nan)
+    exposure = counts.rasterise(counts.overlap.area).ravel() if counts.family else np.empty(0)
 
     def sums(unit: int) -> Iterator[Sums]:
         for patch in draws.patches(unit):
-            yield cell[patch.pieces], np.ones(len(patch.pieces), int), patch.steps
+            cells, steps = cell[patch.pieces], patch.steps
+            if rates:
+                steps = map(partial(np.multiply, ratio(np.ones(1), exposure[cells, None])), steps)
+            yield cells, np.ones(len(cells), int), steps
 
-    _summarise(out[:-1], pieces, draws, np.arange(len(draws.map.units)), sums, exceed)
-    for step in range(len(draws.map.times)):
-        mean = draws.map.raster(step).ravel()
+    _summarise(out[:-1], pieces, draws, np.arange(len(counts.units)), sums, exceed)
+    if counts.is_bounded:
+        ceiling = 1.0 if rates else exposure
+        np.minimum(out[1:3], ceiling, out=out[1:3])
+        for bands, threshold in zip(out[3:], exceed, strict=False):
+            bands *= threshold < ceiling
+    for step in range(len(counts.times)):
+        mean = counts.raster(step).ravel()
+        if rates:
+            mean, out[:, step, exposure == 0] = ratio(mean, exposure), np.nan
         for part in stretches(grid.size):
             out[-1, step, part] = ratio(out[0, step, part], mean[part], np.nan).clip(max=MOST_CV)
     return dict(zip(names, out.reshape(len(names), -1, *grid.shape), strict=True))

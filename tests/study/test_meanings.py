@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 import finegrid as fg
 from finegrid import InputError
 from finegrid.core.views import region_during
+from finegrid.io.stored_map import read_map, save_map
 from finegrid.io.vectors import read_features
-from finegrid.runs.stored_map import read_map, save_map
 from tests.builders import CRS, box
 from tests.studies import frame, study_of
 

@@ -201,7 +201,7 @@ def test_the_wrong_object_in_memory_is_an_input_error(units, tables, message):
         ("gwr", "kernel", "box"),
         ("mgwr", "bandwidths", ["wide"]),
         ("bayes", "smoothness", 7),
-        ("bayes", "likelihood", "poisson"),
+        ("bayes", "likelihood", "student_t"),
         ("bayes", "seed", -1),
         ("csfc", "levels", 1),
         ("csfc", "corrections", "filter"),

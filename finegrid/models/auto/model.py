@@ -87,7 +87,7 @@ class Auto(Robust):
         stacked = self._blended(cells, self.stacked(cells))
         mean = (stacked * matching_scale(cells.totals(stacked), region)).mean(axis=1)
         expected = cells.area * mean
-        self.field_ = ResidualField.fit(cells.xy, expected, cells.unit, counts, region.area)
+        self.field_ = ResidualField.fit(cells.xy, expected, cells.unit, counts, region.land)
         # Residuals that neighbours do not share say nothing about where in a unit they belong.
         self.smoothing_ = test.likeness(cells.totals(mean))
         self.scale_ = matching_scale(cells.totals(stacked * self._residual(cells)), region)
@@ -187,7 +187,9 @@ class Auto(Robust):
         if self.typical_ is not None:
             totals = cells.totals(self.typical_.predict(cells).mean(axis=1))
             verdict = verdict.with_typical(totals, self.test_, sample.area)
-        self.verdict_, self.blend_ = verdict, Blend.given(verdict, topic(self.lessons, "blend"))
+        # Other cities teach where people live, and nothing of rates among them.
+        lessons = topic(self.lessons, "blend") | ({"thinning": 0} if sample.family else {})
+        self.verdict_, self.blend_ = verdict, Blend.given(verdict, lessons)
         if self.typical_ is not None:
             row = ["typical", round(self.blend_.typical, 2), 100 * verdict.typical_error]
             self.choice_.loc[len(self.choice_)] = row

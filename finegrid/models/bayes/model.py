@@ -10,14 +10,19 @@ from sklearn.base import clone
 
 from finegrid.core.arrays import Floats
 from finegrid.core.cells import Cells
+from finegrid.core.families import FAMILIES
+from finegrid.core.lessons import Lessons, require_lessons, topic
 from finegrid.core.region import Region
 from finegrid.models.bayes.kriging import Targets, predictive_moments
 from finegrid.models.bayes.posterior import FastPosterior, Posterior
 from finegrid.models.bayes.priors import Priors
 from finegrid.models.bayes.problem import Knots, Problem, Structure, TimeTerms
 from finegrid.models.bayes.results import Results, summarise
-from finegrid.models.bayes.support import COUNTED, CellSupport, Support, UnitSupport
+from finegrid.models.bayes.risk.fit import RiskFit
+from finegrid.models.bayes.risk.problem import RiskProblem
+from finegrid.models.bayes.support import CellSupport, Support, UnitSupport
 from finegrid.models.bayes.surface import Surface
+from finegrid.models.outliers import Outliers
 from finegrid.models.parameters import Count, require, require_valid
 from finegrid.models.robust import Robust
 from finegrid.runtime.errors import InputError
@@ -27,7 +32,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 SUPPORTS: dict[str, type[Support]] = {"cell": CellSupport, "unit": UnitSupport}
-Likelihood = Literal["normal", "student_t", "poisson", "negative_binomial"]
+Likelihood = Literal["normal", "student_t", "poisson", "negative_binomial", "binomial"]
 DRAWS = 500
 
 
@@ -37,7 +42,12 @@ class Bayes(Robust):
     By default density is defined per cell and summed over each unit inside the likelihood.
     `support="unit", unit_term=False, time_terms=0` is the model of "Evaluating spatial
     statistical and machine learning models in urban dynamic population mapping". Outliers are left
-    out of the fit if `robust`, which by default holds for cell support.
+    out of the fit if `robust`, which by default holds for cell support and no exposure.
+
+    With an exposure, or a `likelihood` of counts, the link of each cell's rate is linear in the
+    covariates and the field, and the model predicts the underlying risk. `field=False` then leaves
+    the field out, and `unit_term=False` both of a unit's own terms. With an exposure, the
+    pattern inside units is `muted` against ecological bias. `lessons` replace shipped constants.
     """
 
     def __init__(
@@ -45,18 +55,22 @@ class Bayes(Robust):
         *,
         support: Literal["cell", "unit"] = "cell",
         smoothness: float = 1,
+        field: bool = True,
         unit_term: bool = True,
         time_terms: TimeTerms = 4,
         priors: Priors | Mapping[str, Any] | None = None,
         knots: Knots | None = None,
         engine: Literal["fast", "pymc"] = "fast",
-        likelihood: Likelihood = "normal",
+        likelihood: Likelihood | None = None,
         nuts: Mapping[str, Any] | None = None,
         robust: bool | None = None,
+        muted: bool = True,
+        lessons: Lessons | None = None,
         seed: int = 0,
     ) -> None:
         self.support = support
         self.smoothness = smoothness
+        self.field = field
         self.unit_term = unit_term
         self.time_terms = time_terms
         self.priors = priors
@@ -65,6 +79,8 @@ class Bayes(Robust):
         self.likelihood = likelihood
         self.nuts = nuts
         self.robust = robust
+        self.muted = muted
+        self.lessons = lessons
         self.seed = seed
 
     @property
@@ -73,7 +89,8 @@ class Bayes(Robust):
 
     def check_parameters(self) -> None:
         self._structure()
-        if self.engine == "fast" and (self.likelihood != "normal" or self.nuts):
+        require_lessons(self.lessons)
+        if self.engine == "fast" and (self.likelihood == "student_t" or self.nuts):
             setting = "nuts" if self.nuts else f'likelihood = "{self.likelihood}"'
             raise InputError(f'The setting {setting} of bayes needs engine = "pymc". Add that.')
         if self.nuts:
@@ -81,7 +98,23 @@ class Bayes(Robust):
 
             checked_options(self.nuts)
 
+    def outliers(self, region: Region) -> Outliers:
+        # A high rate is what a map of risk is for, and the unit's own term takes it.
+        is_plain = self.robust is None and region.family is not None
+        return Outliers.none(region) if is_plain else super().outliers(region)
+
     def learn(self, region: Region) -> None:
+        self.likelihood_ = self._likelihood(region)
+        self.surface_: Surface | RiskFit
+        self.results_: Results | RiskFit
+        if self.likelihood_ in FAMILIES:
+            nuts = None if self.engine == "fast" else self.nuts or {}
+            # Other cities teach this of rates. Densities follow their covariates in full.
+            is_muted = self.muted and region.family
+            smoothing = topic(self.lessons, "rate")["smoothing"] if is_muted else None
+            fit = RiskFit(self._counted(region), region, nuts, smoothing, self.seed)
+            self.surface_ = self.results_ = fit
+            return
         self.support_, problem = self._pose(region)
         self.posterior_: Posterior
         if self.engine == "fast":
@@ -89,10 +122,7 @@ class Bayes(Robust):
         else:
             from finegrid.models.bayes.nuts import NutsPosterior
 
-            options = self.nuts or {}
-            self.posterior_ = NutsPosterior(
-                problem, self.support_, self.likelihood, options, self.seed
-            )
+            self.posterior_ = NutsPosterior(problem, self.likelihood_, self.nuts or {}, self.seed)
         self.surface_ = Surface(self.posterior_, self.support_, region)
         self.results_ = Results(self.posterior_, self.support_, region.units.ids, region.times)
 
@@ -107,9 +137,11 @@ class Bayes(Robust):
     def count_quantiles(self, region: Region, levels: Floats) -> Floats | None:
         """The posterior predictive of any units' counts, as (units, time steps, levels).
 
-        It has a closed form under the normal likelihood only.
+        There is none under Student-t noise.
         """
-        if self.likelihood != "normal":
+        if drawn := self.unit_draws(region, DRAWS, self.seed):
+            return np.moveaxis(np.quantile(drawn[1], levels, axis=2), 0, 2)
+        if self.likelihood_ != "normal":
             return None
         posterior, support = self.posterior_, self.support_.moved_to(region)
         space = posterior.problem.space
@@ -122,9 +154,15 @@ class Bayes(Robust):
         mean, variance = predictive_moments(posterior, posterior.few_states(), targets)
         return support.to_counts(mean + np.multiply.outer(special.ndtri(levels), variance**0.5)).T
 
+    def unit_draws(self, region: Region, draws: int, seed: int = 0) -> tuple[Floats, Floats] | None:
+        """Under a likelihood of counts: expected and new cases, as (units, time steps, draws)."""
+        fit = self.surface_
+        return fit.unit_draws(region, draws, seed) if isinstance(fit, RiskFit) else None
+
     def for_refits(self) -> Self:
         """The fast engine stands in for NUTS, which would take minutes for each fold."""
-        return clone(self).set_params(engine="fast", likelihood="normal", nuts=None)
+        likelihood = "normal" if self.likelihood == "student_t" else self.likelihood
+        return clone(self).set_params(engine="fast", likelihood=likelihood, nuts=None)
 
     def draws(self, size: int = DRAWS) -> pd.DataFrame:
         """Posterior draws: the intercept, each layer's coefficient per SD, the hyperparameters."""
@@ -140,11 +178,10 @@ class Bayes(Robust):
         return self.results_.tables(DRAWS, self.seed)
 
     def summary(self) -> str:
-        layers = self.support_.layers
         references = [
-            f"{layers[group[0]].name} is the reference class: the coefficient of each other share "
+            f"{name} is the reference class: the coefficient of each other share "
             "of that covariate is the effect of taking its place."
-            for group in self.support_.compositions
+            for name in self.results_.references
         ]
         return " ".join([*references, super().summary()]).strip()
 
@@ -163,8 +200,7 @@ class Bayes(Robust):
         from finegrid.models.bayes.arviz_bridge import convergence
 
         table = self.draws(draws)
-        chains = self.posterior_.draws(draws, self.seed).chains
-        return summarise(table).join(convergence(table, chains))
+        return summarise(table).join(convergence(table, self.results_.chains))
 
     def loo(self, draws: int = DRAWS) -> pd.DataFrame:
         """ArviZ's PSIS-LOO by whole unit: `elpd` and `pareto_k` for each."""
@@ -175,18 +211,34 @@ class Bayes(Robust):
     def pymc_model(self, region: Region) -> "pm.Model":
         """This model of a region as a PyMC model, to sample or extend. It fits nothing."""
         from finegrid.models.bayes.nuts import build_model
+        from finegrid.models.bayes.risk import nuts
 
         require_valid(self)
         region = region.observed()
-        support, problem = self._pose(self.outliers(region).without(region))
-        return build_model(problem, support, self.likelihood)
+        region, likelihood = self.outliers(region).without(region), self._likelihood(region)
+        if likelihood in FAMILIES:
+            return nuts.build_model(self._counted(region))
+        return build_model(self._pose(region)[1], likelihood)
 
     def _structure(self) -> Structure:
-        return Structure(self.smoothness, self.unit_term, self.time_terms, self.priors, self.knots)
+        terms = self.unit_term, self.time_terms
+        return Structure(self.smoothness, *terms, self.priors, self.knots, self.field)
+
+    def _likelihood(self, region: Region) -> str:
+        likelihood = self.likelihood or region.family or "normal"
+        if likelihood == "binomial" != region.family:
+            raise InputError('likelihood = "binomial" needs family = "binomial" under [exposure].')
+        if not self.field and likelihood not in FAMILIES:
+            raise InputError('field = false of bayes needs [exposure] or likelihood = "poisson".')
+        return likelihood
+
+    def _counted(self, region: Region) -> RiskProblem:
+        region = region.at_unit_means() if self.support == "unit" else region
+        return RiskProblem(region, FAMILIES[self._likelihood(region)], self._structure())
 
     def _pose(self, region: Region) -> tuple[Support, Problem]:
         structure = self._structure()
-        support = SUPPORTS[self.support](region, counted=self.likelihood in COUNTED)
+        support = SUPPORTS[self.support](region)
         mean = support.mean(region)
         times, scales = region.times.positions[support.steps], support.noise_scales()
         return support, Problem(region.xy, times, support.response, mean, scales, structure)

@@ -1,8 +1,8 @@
-"""The same model in PyMC, sampled by NUTS, with likelihoods that the fast engine lacks."""
+"""The same model in PyMC, sampled by NUTS, with the Student-t noise that the fast engine lacks."""
 
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 # PyMC imports ArviZ, which this module has to load first, quietly.
@@ -28,9 +28,8 @@ from finegrid.models.bayes.posterior import POINTS, Posterior, PosteriorDraws, S
 from finegrid.models.bayes.priors import Hyper, Hyperprior
 from finegrid.models.bayes.problem import Problem
 from finegrid.models.bayes.space import EXACT_SITES
-from finegrid.models.bayes.support import COUNTED, Support
 from finegrid.models.parameters import require
-from finegrid.runtime.errors import InputError, NotApplicable, require_choice
+from finegrid.runtime.errors import NotApplicable, require_choice
 
 log = logging.getLogger(__name__)
 
@@ -48,25 +47,17 @@ ALLOWED = {
     "target_accept": Annotated[float, Field(gt=0, lt=1)],
 }
 STUDENT_DEGREES = 4
-# These likelihoods take the nugget's place. Poisson counts keep it, as overdispersion.
-OWN_NOISE = ("student_t", "negative_binomial")
 
 
-def build_model(problem: Problem, support: Support, likelihood: str) -> pm.Model:
+def build_model(problem: Problem, likelihood: str) -> pm.Model:
     """Variables: the hyperparameters, `coefficients`, and `latent` unless the noise is normal."""
     space, prior, known = problem.space, problem.prior, np.isfinite(problem.y)
     if space.frame is not None:
         raise NotApplicable(
             f'engine = "pymc" takes at most {EXACT_SITES} units, and no knots. Use engine = "fast".'
         )
-    counts = support.counts[known]
-    if likelihood in COUNTED and (counts != counts.round()).any():
-        raise InputError(
-            f'likelihood = "{likelihood}" needs whole counts, and some have fractions. Round them, '
-            'or use "normal" or "student_t".'
-        )
     with pm.Model() as model:
-        hyper = _hyperparameters(prior)
+        hyper = hyperparameters(prior)
         mean = problem.mean.symbolic(problem.by_step(_coefficients(problem, hyper)))
         mean = problem.course.explainable(mean)
         if problem.mean.anchor:
@@ -81,29 +72,22 @@ def build_model(problem: Problem, support: Support, likelihood: str) -> pm.Model
             (pt.as_tensor(kernel), f**2 * field + (u**2 + problem.jitter_sd**2 / 100) * own)
             for kernel, f, u in zip(kernels, hyper.field_sds, hyper.unit_sds, strict=False)
         ]
-        if likelihood in OWN_NOISE:
+        if likelihood == "student_t":
             normal = pm.Normal("innovations", shape=(len(parts), *known.shape))
             signal = sum(_root(t) @ normal[k] @ _root(s).T for k, (t, s) in enumerate(parts))
             latent = pm.Deterministic("latent", mean + signal * space.scales)
-        else:
-            latent = _response(problem.y, free=likelihood == "poisson")
-            whitened = (latent - mean) / space.scales
-            pm.Potential("process", _separable_logp(whitened, parts, hyper.nugget_sd))
-        step, site = np.nonzero(known)
-        seen, noise = latent[step, site], hyper.nugget_sd * space.scales[site]
-        expected = pt.exp(seen + support.baseline[site])
-        if likelihood == "student_t":
+            seen = np.nonzero(known)
+            noise = hyper.nugget_sd * space.scales[seen[1]]
             pm.StudentT(
-                "count", nu=STUDENT_DEGREES, mu=seen, sigma=noise, observed=problem.y[known]
+                "count", STUDENT_DEGREES, mu=latent[seen], sigma=noise, observed=problem.y[seen]
             )
-        elif likelihood == "poisson":
-            pm.Poisson("count", mu=expected, observed=counts.astype(int))
-        elif likelihood == "negative_binomial":
-            pm.NegativeBinomial("count", mu=expected, alpha=noise**-2, observed=counts.astype(int))
+        else:
+            whitened = (_response(problem.y) - mean) / space.scales
+            pm.Potential("process", _separable_logp(whitened, parts, hyper.nugget_sd))
     return model
 
 
-def _hyperparameters(prior: Hyperprior) -> Hyper:
+def hyperparameters(prior: Hyperprior) -> Hyper:
     values = {}
     for name, rate in prior.rates.items():
         if name == "range":
@@ -156,12 +140,10 @@ def _separable_logp(values: Any, parts: list[tuple[Any, Any]], nugget_sd: Any) -
     return -(misfit.sum() + pt.log(variance).sum()) / 2
 
 
-def _response(y: Floats, free: bool) -> Any:
-    """The normal layer of the model: data with its gaps unknown, or unknown throughout."""
+def _response(y: Floats) -> Any:
+    """The data, with its gaps unknown."""
     gaps = np.isnan(y)
     start = np.where(gaps, np.nanmean(y, axis=0), y)
-    if free:
-        return pm.Flat("latent", shape=y.shape, initval=start)
     if not gaps.any():
         return pt.as_tensor(y)
     unknown = pm.Flat("missing", shape=int(gaps.sum()), initval=start[gaps])
@@ -172,43 +154,20 @@ class NutsPosterior(Posterior):
     """Given each draw, the field is normal, and is predicted just as the fast engine does it."""
 
     def __init__(
-        self,
-        problem: Problem,
-        support: Support,
-        likelihood: str,
-        options: Mapping[str, Any],
-        seed: int,
+        self, problem: Problem, likelihood: str, options: Mapping[str, Any], seed: int
     ) -> None:
-        options = checked_options(options)
-        self.problem, self.support, self.likelihood = problem, support, likelihood
+        self.problem, self.likelihood = problem, likelihood
         self.panel = problem.linearised(np.zeros(problem.shape))
-        # Early trajectories overflow now and then, and the sampler rejects them.
-        sample = np.errstate(all="ignore")(pm.sample)
-        trace = sample(
-            **options,
-            model=build_model(problem, support, likelihood),
-            cores=1,
-            random_seed=seed,
-            nuts_sampler="pymc",
-            init="adapt_diag",
-            progressbar=False,
-            compute_convergence_checks=False,
-        )
-
-        def flat(name: str, group: str = "posterior") -> Floats:
-            values = trace[group][name].to_numpy()
-            return values.reshape(-1, *values.shape[2:])
-
+        flat, self.chains = run_chains(build_model(problem, likelihood), options, seed)
         hyper = {name: flat(name) for name in problem.prior.names}
         hypers = [Hyper(**row) for row in pd.DataFrame(hyper).to_dict("records")]
         latents = [None] * len(hypers) if likelihood == "normal" else flat("latent")
         states = list(map(State, hypers, flat("coefficients"), latents))
-        self._all = PosteriorDraws(
-            states, hyper, options["chains"], flat("diverging", "sample_stats")
-        )
+        diverging = flat("diverging", "sample_stats")
+        self._all = PosteriorDraws(states, hyper, self.chains, diverging)
         self.states = states[:: max(1, len(states) // (2 * POINTS))]
         self.weights = np.full(len(self.states), 1 / len(self.states))
-        self._diagnostics = self._diagnose()
+        self._diagnostics = diagnose(flat("coefficients"), hyper, self.chains, diverging)
 
     def draws(self, size: int, seed: int) -> PosteriorDraws:
         """Thin each chain evenly, to `size` draws in all if there are more."""
@@ -229,7 +188,7 @@ class NutsPosterior(Posterior):
         return residual if state.latent is None else residual + (state.latent - self.problem.y)
 
     def covariance(self, state: State) -> Any:
-        if self.likelihood in OWN_NOISE:
+        if self.likelihood == "student_t":
             exact = state.hyper._replace(nugget_sd=self.problem.jitter_sd)
             return self.panel.covariance(exact)
         return super().covariance(state)
@@ -237,55 +196,68 @@ class NutsPosterior(Posterior):
     def log_likelihood(self, state: State) -> Floats:
         if state.latent is None:
             return leave_sites_out(self.covariance(state), self.residual(state)).log_density
-        noise = self._noise(state.latent, state.hyper)
-        if self.likelihood == "student_t":
-            return np.nansum(noise.logpdf(self.problem.y), axis=0)
-        return np.nansum(noise.logpmf(self.support.counts), axis=0)
+        return np.nansum(self._noise(state.latent, state.hyper).logpdf(self.problem.y), axis=0)
 
     def observe(self, signal: Floats, hyper: Hyper, rng: np.random.Generator) -> Floats:
-        if self.likelihood not in OWN_NOISE:
-            signal = super().observe(signal, hyper, rng)
         if self.likelihood == "normal":
-            return signal
+            return super().observe(signal, hyper, rng)
         values = self._noise(np.nan_to_num(signal), hyper).rvs(random_state=rng)
-        if self.likelihood in COUNTED:
-            values = np.log(np.maximum(values + self.support.offset, 1e-99)) - self.support.baseline
         return np.where(np.isnan(signal), np.nan, values)
 
     def diagnostics(self) -> dict[str, float]:
         return self._diagnostics
 
     def _noise(self, latent: Floats, hyper: Hyper) -> Any:
-        sd = hyper.nugget_sd * self.problem.space.scales
-        if self.likelihood == "student_t":
-            return stats.t(STUDENT_DEGREES, latent, sd)
-        expected = np.exp(np.minimum(latent + self.support.baseline, 35))
-        if self.likelihood == "poisson":
-            return stats.poisson(expected)
-        return stats.nbinom(sd**-2, 1 / (1 + expected * sd**2))
+        return stats.t(STUDENT_DEGREES, latent, hyper.nugget_sd * self.problem.space.scales)
 
-    def _diagnose(self) -> dict[str, float]:
-        draws = self._all
-        table = pd.DataFrame(draws.coefficients.reshape(len(draws.states), -1))
-        table = table.assign(**draws.hyper)
-        # Only a chain that never moved has a constant column, and its figures are not defined.
-        stuck = (table.to_numpy().reshape(draws.chains, -1, table.shape[1]).std(axis=1) == 0).any()
-        figures = None if stuck else convergence(table, draws.chains)
-        r_hat = np.inf if figures is None else float(figures["r_hat"].max())
-        effective = 0.0 if figures is None else float(figures["ess_bulk"].min())
-        divergences = int(np.sum(np.asarray(draws.diverging)))
-        if r_hat > 1.01 or effective < 100 * draws.chains or divergences:
-            log.warning(
-                "The chains of bayes have not converged: R-hat is up to %.3f (aim for 1.01), the "
-                "fewest effective draws are %.0f (aim for %d), and %d transitions diverged. Do not "
-                "rely on this fit. Raise draws, tune or target_accept in the model's `nuts` table.",
-                *(r_hat, effective, 100 * draws.chains, divergences),
-            )
-        return {
-            "largest R-hat": r_hat,
-            "fewest effective draws": effective,
-            "divergent transitions": divergences,
-        }
+
+def run_chains(
+    model: pm.Model, options: Mapping[str, Any], seed: int
+) -> tuple[Callable[..., Floats], int]:
+    """A function from a variable's name to its draws, chain after chain, and how many there are."""
+    options = checked_options(options)
+    # Early trajectories overflow now and then, and the sampler rejects them.
+    trace = np.errstate(all="ignore")(pm.sample)(
+        **options,
+        model=model,
+        cores=1,
+        random_seed=seed,
+        nuts_sampler="pymc",
+        init="adapt_diag",
+        progressbar=False,
+        compute_convergence_checks=False,
+    )
+
+    def flat(name: str, group: str = "posterior") -> Floats:
+        values = trace[group][name].to_numpy()
+        return values.reshape(-1, *values.shape[2:])
+
+    return flat, options["chains"]
+
+
+def diagnose(
+    coefficients: Floats, hyper: dict[str, Floats], chains: int, diverging: Floats
+) -> dict[str, float]:
+    """How well the chains mixed. It warns if they did not."""
+    table = pd.DataFrame(coefficients.reshape(len(coefficients), -1)).assign(**hyper)
+    # Only a chain that never moved has a constant column, and its figures are not defined.
+    stuck = (table.to_numpy().reshape(chains, -1, table.shape[1]).std(axis=1) == 0).any()
+    figures = None if stuck else convergence(table, chains)
+    r_hat = np.inf if figures is None else float(figures["r_hat"].max())
+    effective = 0.0 if figures is None else float(figures["ess_bulk"].min())
+    divergences = int(np.sum(diverging))
+    if r_hat > 1.01 or effective < 100 * chains or divergences:
+        log.warning(
+            "The chains of bayes have not converged: R-hat is up to %.3f (aim for 1.01), the "
+            "fewest effective draws are %.0f (aim for %d), and %d transitions diverged. Do not "
+            "rely on this fit. Raise draws, tune or target_accept in the model's `nuts` table.",
+            *(r_hat, effective, 100 * chains, divergences),
+        )
+    return {
+        "largest R-hat": r_hat,
+        "fewest effective draws": effective,
+        "divergent transitions": divergences,
+    }
 
 
 def checked_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -62,6 +62,7 @@ class Posterior(ABC):
     panel: Panel
     states: list[State]
     weights: Floats
+    chains = 1
 
     @abstractmethod
     def draws(self, size: int, seed: int) -> PosteriorDraws:

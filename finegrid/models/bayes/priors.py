@@ -127,10 +127,15 @@ class Hyperprior:
     """The prior of the hyperparameters in use, as a map from standard normal scores."""
 
     def __init__(
-        self, priors: Priors, names: list[str], smallest_nugget: float, widest: float = np.inf
+        self,
+        priors: Priors,
+        names: list[str],
+        smallest_nugget: float,
+        widest: float = np.inf,
+        narrowest: float = 0.0,
     ) -> None:
         stated = priors.stated()
-        self.names = names
+        self.names, self.narrowest = names, narrowest
         self.rates = {name: _rate(name, *map(float, stated[name])) for name in names}
         self.intercept_mean, self.intercept_sd = map(float, stated["intercept"])
         self.smallest_nugget, self.widest, self.fixed_sd = smallest_nugget, widest, priors.fixed_sd
@@ -152,7 +157,8 @@ class Hyperprior:
         return values
 
     def levelled(self, sd: Any) -> Any:
-        """The coefficients' SD, which keeps small values and levels off smoothly at `widest`."""
+        """The coefficients' SD, which levels off smoothly at `narrowest` and at `widest`."""
+        sd = (sd**2 + self.narrowest**2) ** 0.5 if self.narrowest else sd
         return sd / (1 + (sd / self.widest) ** 8) ** (1 / 8)
 
     def hyper(self, scores: Floats) -> Hyper:

@@ -86,6 +86,7 @@ class Structure:
     time_terms: int
     priors: Priors | Mapping[str, Any] | None
     knots: int | None
+    field: bool = True
 
     def __post_init__(self) -> None:
         require_choice("smoothness", self.smoothness, SMOOTHNESS)

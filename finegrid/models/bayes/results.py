@@ -1,5 +1,7 @@
 """A fitted model as labelled tables and arrays. None of this needs ArviZ."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from finegrid.core.arrays import Floats, Labels
+from finegrid.core.layers import Layer
 from finegrid.core.times import Times
 from finegrid.models.bayes.field import draw_field, evaluate
 from finegrid.models.bayes.memo import Memo
@@ -27,16 +30,52 @@ def summarise(draws: pd.DataFrame) -> pd.DataFrame:
     return table.rename_axis("parameter")
 
 
+def names_of(layers: Sequence[Layer]) -> list[str]:
+    """Of the coefficients, apart from those of the other parameters."""
+    taken = {"intercept", *Hyper._fields}
+    return ["intercept", *(f"{x.name} (layer)" if x.name in taken else x.name for x in layers)]
+
+
+def predictive_checks(counts: Floats, replicates: Floats) -> pd.DataFrame:
+    """Posterior predictive checks. A share near 0 or 1 marks what the model misses."""
+    rows = []
+    for name, statistic in CHECKED.items():
+        seen, simulated = statistic(counts), statistic(replicates, axis=1)
+        interval = np.quantile(simulated, [0.05, 0.95])
+        rows.append((f"{name} count", seen, *interval, np.mean(simulated > seen)))
+    return pd.DataFrame(rows, columns=["statistic", "observed", "q05", "q95", "share_above"])
+
+
+def labelled_group(variables: dict[str, Any], chains: int, labels: dict[str, Any]) -> "xr.Dataset":
+    """From (dimensions, values) by name. With `chains`, the values' first axis is of draws."""
+    import xarray as xr
+
+    if chains:
+        variables = {
+            name: (("chain", "draw", *dims), values.reshape(chains, -1, *values.shape[1:]))
+            for name, (dims, values) in variables.items()
+        }
+    dataset = xr.Dataset(variables)
+    sizes = dataset.sizes.items()
+    return dataset.assign_coords({d: labels.get(str(d), np.arange(n)) for d, n in sizes})
+
+
 class Results:
     def __init__(self, posterior: Posterior, support: Support, ids: Labels, times: Times) -> None:
         self.posterior, self.support, self.times = posterior, support, times
         self.ids = [str(unit) for unit in ids]
-        taken = {"intercept", *Hyper._fields}
-        names = (layer.name for layer in support.layers)
-        columns = ["intercept", *(f"{n} (layer)" if n in taken else n for n in names)]
+        columns = names_of(support.layers)
         reported, self.contrasts = support.contrasts
         self.names = [columns[column] for column in reported]
         self._replicates = Memo(1)
+
+    @property
+    def chains(self) -> int:
+        return self.posterior.chains
+
+    @property
+    def references(self) -> list[str]:
+        return [self.support.layers[group[0]].name for group in self.support.compositions]
 
     def draws(self, size: int, seed: int) -> pd.DataFrame:
         draws = self.posterior.draws(size, seed)
@@ -64,14 +103,8 @@ class Results:
         return self._replicates.get((size, seed), simulate)
 
     def checks(self, size: int, seed: int) -> pd.DataFrame:
-        """Posterior predictive checks. A share near 0 or 1 marks what the model misses."""
         known = np.isfinite(self.support.counts)
-        replicates, rows = self.replicates(size, seed)[:, known], []
-        for name, statistic in CHECKED.items():
-            seen, simulated = statistic(self.support.counts[known]), statistic(replicates, axis=1)
-            interval = np.quantile(simulated, [0.05, 0.95])
-            rows.append((f"{name} count", seen, *interval, np.mean(simulated > seen)))
-        return pd.DataFrame(rows, columns=["statistic", "observed", "q05", "q95", "share_above"])
+        return predictive_checks(self.support.counts[known], self.replicates(size, seed)[:, known])
 
     def tree(self, size: int, seed: int) -> "xr.DataTree":
         """The groups that ArviZ knows, with named dimensions."""
@@ -84,16 +117,7 @@ class Results:
             "time": np.array(self.times.names)[self.support.steps],
         }
 
-        def group(variables: dict[str, tuple[Any, ...]], chains: int | None) -> xr.Dataset:
-            if chains:
-                variables = {
-                    name: (("chain", "draw", *dims), values.reshape(chains, -1, *values.shape[1:]))
-                    for name, (dims, values) in variables.items()
-                }
-            dataset = xr.Dataset(variables)
-            sizes = dataset.sizes.items()
-            return dataset.assign_coords({d: labels.get(str(d), np.arange(n)) for d, n in sizes})
-
+        group = partial(labelled_group, labels=labels)
         by_unit = np.empty((len(draws.states), len(self.ids)))
         for index in _by_range(draws.states):
             by_unit[index] = posterior.log_likelihood(draws.states[index])
@@ -103,7 +127,7 @@ class Results:
             "prior": group(self._parameters(*posterior.problem.prior_draws(size, seed)), 1),
             "posterior_predictive": group(counts, draws.chains),
             "log_likelihood": group({"count": (("unit",), by_unit)}, draws.chains),
-            "observed_data": group({"count": (("time", "unit"), self.support.counts)}, None),
+            "observed_data": group({"count": (("time", "unit"), self.support.counts)}, 0),
         }
         if draws.diverging is not None:
             groups["sample_stats"] = group({"diverging": ((), draws.diverging)}, draws.chains)

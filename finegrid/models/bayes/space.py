@@ -27,7 +27,7 @@ class Space:
         self.sites, self.scales, self.smoothness = sites, scales, smoothness
         self.extent = float(np.linalg.norm(np.ptp(sites, axis=0))) or 1.0
         knots = knots or (KNOTS if len(sites) > EXACT_SITES else len(sites))
-        self.knots = sites[_spread_out(sites, knots)] if knots < len(sites) else sites
+        self.knots = sites[spread_out(sites, knots)] if knots < len(sites) else sites
         self._distances = pdist(self.knots)
         self._spectra = Memo(int(np.clip(4e6 / len(self.knots) ** 2, 12, 40)))
         self.weights: Floats | None = None
@@ -93,11 +93,11 @@ class Space:
         return np.hstack([self.frame, extra])
 
 
-def _spread_out(sites: Floats, size: int) -> Ints:
-    """Pick, again and again, the site farthest from those already picked."""
+def spread_out(sites: Floats, size: int, taken: int = 0) -> Ints:
+    """After the first `taken`, pick again and again the site farthest from those already picked."""
     chosen: list[int] = []
     gap = np.full(len(sites), np.inf)
     while len(chosen) < size and gap.max() > 0:
-        chosen.append(int(gap.argmax()))
+        chosen.append(len(chosen) if len(chosen) < taken else int(gap.argmax()))
         gap = np.minimum(gap, np.hypot(*(sites - sites[chosen[-1]]).T))
     return np.sort(chosen)

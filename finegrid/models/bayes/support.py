@@ -14,7 +14,6 @@ from finegrid.core.offsets import log_offset
 from finegrid.core.region import Region
 from finegrid.models.bayes.problem import LinearMean, Mean
 
-COUNTED = ("poisson", "negative_binomial")
 # The cells of a fit, times its time steps, stay near this number. With fewer, the luck of the
 # sample gives a rough layer sums that it does not have.
 SAMPLE_VALUES = 1_200_000
@@ -83,8 +82,8 @@ class Support(ABC):
     # For each group of shares that add up to one, their positions, the reference class first.
     compositions: list[list[int]]
 
-    def __init__(self, region: Region, counted: bool) -> None:
-        self.layers, self.counted = region.layers, counted
+    def __init__(self, region: Region) -> None:
+        self.layers = region.layers
         self.steps = np.flatnonzero(np.isfinite(region.counts).any(axis=0))
         self.counts = region.counts[:, self.steps].T
         self.mean_density = float(np.nanmean(self.counts) / region.area.mean()) or 1.0
@@ -92,11 +91,6 @@ class Support(ABC):
     @property
     def response(self) -> Floats:
         return np.log(self.counts + self.offset) - self.baseline
-
-    @property
-    def mean_offset(self) -> Floats:
-        """The offset inside the mean. A likelihood of counts takes zeros without one."""
-        return self.offset * (1e-6 if self.counted else 1)
 
     def moved_to(self, region: Region) -> Self:
         """This support on other units and all time steps. It keeps none of their counts."""
@@ -138,7 +132,7 @@ class Support(ABC):
         self.centre, self.sd = centre, np.where(sd > 1e-6 * np.abs(centre), sd, np.inf)
         self.compositions = [
             varying
-            for group in _compositions(region)
+            for group in compositions(region)
             if len(varying := [index for index in group if np.isfinite(self.sd[index])]) > 1
         ]
 
@@ -157,7 +151,7 @@ class Support(ABC):
         return reported, matrix[reported]
 
 
-def _compositions(region: Region) -> Iterator[list[int]]:
+def compositions(region: Region) -> Iterator[list[int]]:
     """The shares of one covariate, if they add up to one, by how much of the count they hold."""
     groups: dict[str, list[int]] = {}
     for index, layer in enumerate(region.layers):
@@ -172,8 +166,8 @@ def _compositions(region: Region) -> Iterator[list[int]]:
 class UnitSupport(Support):
     """The paper's form: log density is linear in unit means, and is then applied to cells."""
 
-    def __init__(self, region: Region, counted: bool) -> None:
-        super().__init__(region, counted)
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
         density = self.counts / region.area
         # Only zeros call for an offset: half the lowest density that was seen.
         lowest = np.min(density[density > 0], initial=2 * self.mean_density)
@@ -201,8 +195,8 @@ class CellSupport(Support):
     The predictor counts in multiples of the mean density, and is the density itself above BEND.
     """
 
-    def __init__(self, region: Region, counted: bool) -> None:
-        super().__init__(region, counted)
+    def __init__(self, region: Region) -> None:
+        super().__init__(region)
         self.offset_per_unit = log_offset(self.mean_density, OFFSET) * region.area.mean()
         self._place(region)
         self.scale = BEND * self.mean_density
@@ -229,7 +223,7 @@ class CellSupport(Support):
 
     def mean(self, region: Region) -> Mean:
         cells = self.sample(region)
-        return SummedMean(cells, Design(cells, self, self.steps), self.scale, self.mean_offset)
+        return SummedMean(cells, Design(cells, self, self.steps), self.scale, self.offset)
 
     def density(self, design: Design, coefficients: Floats, field: Floats) -> Floats:
         density = softplus(design.predictor(coefficients / BEND))

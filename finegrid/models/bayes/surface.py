@@ -60,7 +60,7 @@ class Surface:
         flat = np.zeros((len(cells), len(self.times)), np.float32)
         bare = cells.totals(self.support.density(design, by_step, flat))
         at_knots = evaluate([field], problem.space, problem.space.knots)[0]
-        offset = self.support.mean_offset[:, None]
+        offset = self.support.offset[:, None]
         fitted = (bare + offset) * np.exp(problem.space.spread(at_knots) + field.own).T - offset
         self.lift[:-1] = np.log(ratio(fitted, smooth, 1.0).clip(1e-2, 1e6)) - field.own.T
 
@@ -92,7 +92,4 @@ class Surface:
         return densities
 
     def _unit(self, cells: Cells) -> Ints:
-        """Each cell's unit in the fit, or -1."""
-        if not np.array_equal(cells.study_ids, self.study_ids):
-            return np.full(len(cells), -1)
-        return self.member[cells.study_unit]
+        return cells.position_in(self.study_ids, self.member)

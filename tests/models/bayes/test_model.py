@@ -135,7 +135,7 @@ def test_a_layer_may_share_a_hyperparameters_name():
         ({"smoothness": 2}, "Unknown smoothness"),
         ({"engine": "stan"}, "Unknown engine"),
         ({"likelihood": "gamma"}, "Unknown likelihood"),
-        ({"likelihood": "poisson"}, 'needs engine = "pymc"'),
+        ({"likelihood": "student_t"}, 'needs engine = "pymc"'),
         ({"nuts": {"draws": 50}}, 'needs engine = "pymc"'),
         ({"time_terms": -1}, "whole number"),
         ({"knots": 1.5}, "whole number"),

@@ -89,7 +89,6 @@ def test_other_likelihoods_fit_and_short_chains_are_reported(town, likelihood, c
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"likelihood": "poisson"}, "whole counts"),
         ({"knots": 5}, "no knots"),
         ({"nuts": {"drawz": 5}}, "Did you mean 'draws'"),
         ({"nuts": {"chains": 1}}, "at least 2"),

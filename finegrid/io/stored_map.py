@@ -9,12 +9,14 @@ from affine import Affine
 from pyproj import CRS
 
 from finegrid.core.arrays import Bools, stretches, sum_by
+from finegrid.core.families import FAMILIES
 from finegrid.core.grid import Grid
 from finegrid.core.maps import CountMap
 from finegrid.core.overlap import Overlap
 from finegrid.core.times import Times
 from finegrid.core.units import Units
 from finegrid.io.writers import write_array, write_geotiff, write_series
+from finegrid.runtime.errors import require_choice
 from finegrid.runtime.scratch import scratch
 
 # Float32 counts whole people exactly only up to here.
@@ -27,6 +29,12 @@ def write_rasters(folder: Path, counts: CountMap, name: str = "map") -> None:
     write_geotiff(folder / f"{name}.tif", counts.grid, counts.times.names, counts.raster, dtype)
     if len(counts.times) > 1:
         write_series(folder, name, counts.to_xarray(dtype))
+
+
+def write_rates(folder: Path, counts: CountMap) -> None:
+    write_geotiff(folder / "rate.tif", counts.grid, counts.times.names, counts.rate)
+    exposure = counts.rasterise(counts.overlap.area)
+    write_geotiff(folder / "exposure.tif", counts.grid, ["exposure"], lambda _: exposure)
 
 
 def write_flag(path: Path, counts: CountMap, flagged: Bools) -> None:
@@ -49,6 +57,7 @@ def save_map(folder: Path, counts: CountMap) -> None:
         "timezone": counts.times.zone,
         "time_kind": counts.times.kind,
         "groups": list(counts.groups),
+        "family": counts.family,
     }
     (folder / "layout.json").write_text(json.dumps(layout, indent=2), "utf-8")
     columns = {"id": units.ids} | ({} if units.parent is None else {"parent": units.parent})
@@ -60,6 +69,8 @@ def save_map(folder: Path, counts: CountMap) -> None:
         "counts": counts.counts,
         "unit_counts": units.counts,
     }
+    if counts.expected is not None:
+        arrays["expected"] = counts.expected
     for index, (name, pieces) in enumerate(counts.groups.items(), start=1):
         arrays |= {f"counts_{index}": pieces, f"unit_counts_{index}": units.groups[name]}
     for name, array in arrays.items():
@@ -94,7 +105,11 @@ def read_map(folder: Path) -> CountMap:
     if found != ((len(overlap), steps), (len(units), steps), [len(overlap.area)]):
         raise ValueError("its files come from different runs")
     parts = {name: array(f"counts_{index}") for index, name in groups.items()}
-    return CountMap(units, overlap, counts, parts)
+    if (family := layout.get("family")) is None:
+        return CountMap(units, overlap, counts, parts)
+    require_choice("family", family, FAMILIES)
+    expected = array("expected") if (folder / "expected.npy").exists() else None
+    return CountMap(units, overlap, counts, parts, family, expected)
 
 
 def check_pieces(counts: CountMap) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from finegrid.core.maps import CountMap
+from finegrid.io.stored_map import read_array
 from finegrid.io.writers import write_array
-from finegrid.runs.stored_map import read_array
 from finegrid.runtime.errors import require_choice
 from finegrid.uncertainty.dispersion import unit_facts
 from finegrid.uncertainty.draws import Draws, Kept
@@ -31,7 +31,11 @@ def save_draws(folder: Path, draws: Draws) -> None:
         "surfaces": draws.surfaces is not None,
         "interpolates": draws.interpolates,
         "scatter": Scatter._fields,
+        "levels": draws.levels is not None,
     }
+    folder.mkdir(exist_ok=True)
+    if draws.levels is not None:
+        write_array(folder / "levels.npy", draws.levels)
     (folder / "draws.json").write_text(json.dumps(record, indent=2), "utf-8")
     write_array(folder / "scatter.npy", draws.parameters)
     if draws.surfaces is not None:
@@ -54,7 +58,9 @@ def read_draws(folder: Path, counts: CountMap) -> Draws:
         table = pd.DataFrame(stored, range(len(counts.units)), record["scatter"])
     size, seed, interpolates = int(record["size"]), int(record["seed"]), record.get("interpolates")
     table = table[list(Scatter._fields)]
-    return Draws(counts, errors, size, seed, record["kept"], surfaces, bool(interpolates), table)
+    levels = read_array(folder / "levels.npy") if record.get("levels") else None
+    how = record["kept"], surfaces, bool(interpolates), table, levels
+    return Draws(counts, errors, size, seed, *how)
 
 
 def _as_in_0_1_0(counts: CountMap, spread: float) -> pd.DataFrame:

@@ -1,0 +1,1 @@
+"""`bayes` under a likelihood of counts: a rate per cell, summed inside the likelihood."""
