@@ -1,5 +1,6 @@
 """`finegrid map`: fit one model on all units, and allocate their counts."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,7 @@ from finegrid.covariates.imagery.kind import Imagery
 from finegrid.evaluation.effects import effects, is_bayesian, parameter_draws
 from finegrid.evaluation.failures import analysis
 from finegrid.io.documents import validate
+from finegrid.models.area import Area
 from finegrid.models.base import Model
 from finegrid.models.bayes import Bayes
 from finegrid.models.parameters import require_valid
@@ -33,6 +35,8 @@ from finegrid.runtime.messages import noting
 from finegrid.study.document import Study, load_study
 from finegrid.study.settings import MapSettings
 from finegrid.uncertainty.draws import require_draws
+
+log = logging.getLogger(__name__)
 
 
 def make_map(
@@ -103,14 +107,24 @@ def map_with(study: Study, fitted: Model, record: dict[str, Any]) -> MapRun:
 
 def map_groups(total: CountMap, model: Model, region: Region, level: Level) -> CountMap:
     """Map each count column as a share of the total's map, and add theirs to it."""
-    among, groups = region.exposed(total.overlap, total.counts.mean(axis=1), "binomial"), {}
+    mean = total.counts.mean(axis=1)
+    among, groups = region.exposed(total.overlap, mean, "binomial"), {}
+    # A step at which a unit stands empty says nothing of its shares.
+    is_empty = (region.counts == 0) & (region.counts > 0).any(axis=1, keepdims=True)
     for name, counts in region.units.groups.items():
         # The exposure is the mean over time, so each step's share is told as a count of that.
-        shares = np.where(np.isnan(region.counts), np.nan, ratio(counts, region.counts))
+        shares = np.where(np.isnan(region.counts) | is_empty, np.nan, ratio(counts, region.counts))
         cases = among.with_counts(shares * among.area[:, None]).observed()
-        [fitted] = run_tasks(clone(model).fit, [cases], label=f"Fitting {name}")
+        try:
+            [fitted] = run_tasks(clone(model).fit, [cases], label=f"Fitting {name}")
+        except NotApplicable:
+            log.warning("The share of %s could not be modelled, so it is flat in each unit.", name)
+            fitted = Area().fit(cases)
         group = replace(among.with_counts(counts), family=None)
         groups[name] = allocate(group, fitted.predict, allocate_from=level).counts
+        # Where no count sets its course through time, the group follows the total's map.
+        free = np.repeat(~group.units.observed, np.diff(total.overlap.starts))
+        groups[name][free] *= ratio(total.counts[free], mean[free, None])
     zones = region.units.parents() if level == "parent" else region.units.ids
     return reconcile(replace(total, groups=groups), zones)
 
