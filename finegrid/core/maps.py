@@ -48,6 +48,11 @@ class CountMap:
         return self.family is not None and FAMILIES[self.family].is_bounded
 
     @property
+    def per(self) -> str:
+        """What the overlap's areas are counted in."""
+        return "unit of exposure" if self.family else "km²"
+
+    @property
     def risk(self) -> "CountMap":
         """The map of expected cases."""
         if self.expected is None:

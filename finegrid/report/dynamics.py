@@ -159,7 +159,7 @@ def trends_section(trends: Trends, counts: CountMap) -> Section:
         f"and {(units['slope'] < 0).sum():,} decline."
     )
     if len(fastest):
-        finding += f" Growth per km² is fastest in {joined(fastest)}."
+        finding += f" Growth per {counts.per} is fastest in {joined(fastest)}."
     edges = joined(number(edge) for edge in trends.breaks)
     caption = "Linear trends. Growth is graded by natural breaks, for cells and units separately."
     if edges:

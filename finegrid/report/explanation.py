@@ -41,7 +41,7 @@ def importance_figure(importance: Importance) -> Figure:
 
 
 @styled
-def dependence_figure(dependence: pd.DataFrame) -> Figure:
+def dependence_figure(dependence: pd.DataFrame, per: str = "km²") -> Figure:
     """Partial dependence on the layers that move the prediction most."""
     curves = dependence.groupby("layer")
     swing = curves["density"].agg(np.ptp).nlargest(MOST_CURVES)
@@ -56,7 +56,7 @@ def dependence_figure(dependence: pd.DataFrame) -> Figure:
         axes.locator_params(nbins=3)
         axes.xaxis.set_major_formatter(tick)
         axes.yaxis.set_major_formatter(tick)
-    figure.supylabel("Predicted count per km²", size=9)
+    figure.supylabel(f"Predicted count per {per}", size=9)
     return figure
 
 
@@ -79,7 +79,7 @@ def correlations_figure(correlations: pd.DataFrame) -> Figure:
 
 
 @styled
-def coefficients_figure(per_sd: pd.DataFrame, units: Units) -> Figure:
+def coefficients_figure(per_sd: pd.DataFrame, units: Units, per: str = "km²") -> Figure:
     """Maps of the largest local coefficients, from `Effects.per_sd`."""
     effects = per_sd.to_numpy()
     largest = np.argsort(-np.abs(effects).mean(axis=0))[:MOST_SURFACES]
@@ -89,7 +89,7 @@ def coefficients_figure(per_sd: pd.DataFrame, units: Units) -> Figure:
     for axes, term in zip(all_axes, largest, strict=True):
         name = per_sd.columns[term]
         drawn = maps.draw(axes, name, array=effects[:, term], cmap=DIVERGING, norm=norm)
-    colour_bar(figure, drawn, all_axes, "Count per km², per SD of the layer")
+    colour_bar(figure, drawn, all_axes, f"Count per {per}, per SD of the layer")
     return figure
 
 
@@ -107,21 +107,21 @@ def importance_section(importances: Mapping[str, Importance]) -> Section:
     return section
 
 
-def effects_section(model: str, effects: Effects, units: Units) -> Section:
+def effects_section(model: str, effects: Effects, units: Units, per: str = "km²") -> Section:
     """How the map's model responds to each covariate, and how these go together."""
     dependence, correlations = effects.dependence, effects.correlations
     blocks: list[Content] = []
     if (dependence.groupby("layer")["density"].agg(np.ptp) > 0).any():
         caption = (
-            f"Partial dependence: the mean density that {model} predicts when one covariate is set "
-            "to a value in every cell. Each panel has its own scale. This describes the "
-            "model, and shows no cause."
+            f"Partial dependence: the mean count per {per} that {model} predicts when one "
+            "covariate is set to a value in every cell. Each panel has its own scale. This "
+            "describes the model, and shows no cause."
         )
-        blocks.append(Chart(dependence_figure(dependence), caption))
+        blocks.append(Chart(dependence_figure(dependence, per), caption))
         blocks.append(Table("partial_dependence", dependence, "Partial dependence.", folded=True))
     if (table := effects.coefficients) is not None:
         caption = f"The local coefficients of {model} at the units' centres, averaged over time."
-        blocks.append(Chart(coefficients_figure(effects.per_sd, units), caption))
+        blocks.append(Chart(coefficients_figure(effects.per_sd, units, per), caption))
         blocks.append(Table("local_coefficients", table, "Local coefficients.", folded=True))
     caption = "Correlations of unit means. Covariates that go together share their importance."
     blocks.append(Chart(correlations_figure(correlations), caption))

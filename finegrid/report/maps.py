@@ -65,8 +65,9 @@ def map_section(
     slider = " The slider moves through time." if len(counts.times) > 1 else ""
     text = f"Made with {model}. Drag to pan, scroll to zoom, and point to read a cell.{slider}"
     viewer = MapViewer(counts, layers or {}, "Mean" if layers else "Count")
+    predicted = "rate" if counts.family else "density"
     method = (
-        "The model is fitted on the units with a count and predicts a density for each cell. "
+        f"The model is fitted on the units with a count and predicts a {predicted} for each cell. "
         f"Each total is then shared among its cells in proportion to that times {_basis(counts)}. "
         "Colours follow the square root of the count."
     )

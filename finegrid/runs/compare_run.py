@@ -162,13 +162,19 @@ class CompareRun(Run):
         return Page(self.manifest["name"], [self._scores_section()])
 
     def _scores_section(self) -> Section:
-        return scores_section(
+        section = scores_section(
             self.comparison,
             self.protocol,
             self.map_model,
             self.map_skill,
             self.by_split.get("cells"),
         )
+        if self.manifest.get("study", {}).get("exposure"):
+            section.findings.append(
+                "Exposure takes the place of area here: area weighting is one flat rate, a density "
+                "is a rate, and the densest units are those with the highest rates."
+            )
+        return section
 
     def _model(self, name: str | None) -> Model:
         if self.models is None:

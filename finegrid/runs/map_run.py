@@ -147,7 +147,7 @@ class MapRun(Run):
             sections.append(dynamics.profiles_section(self.profiles, times, **self.place_filters))
         sections += [imagery_section(image, *seen) for image, seen in self.images.items()]
         if self.effects:
-            sections.append(effects_section(name, self.effects, counts.units))
+            sections.append(effects_section(name, self.effects, counts.units, counts.per))
         if self.parameters:
             sections.append(posterior_section(name, self.parameters))
         sections.append(maps.model_section(name, self.tables, self.summary))

@@ -185,7 +185,9 @@ def test_cases_by_year_are_smoothed_in_time():
     rates = finegrid.aggregate(run, UNITS).groupby("time")["rate"]
     np.testing.assert_allclose(rates.mean(), [0.002, 0.004, 0.008], rtol=0.35)
     assert (rates.std() / rates.mean() < 0.3).all()
-    assert "could not be made" not in run.report().html()
+    page = run.report().html()
+    assert "could not be made" not in page and "Growth per unit of exposure" in page
+    assert "mean count per unit of exposure" in page
 
 
 def test_models_are_compared_on_rates():
@@ -194,7 +196,7 @@ def test_models_are_compared_on_rates():
     people = UNITS.set_index("id")["people"][flat["unit"]].to_numpy()
     assert np.ptp(flat["predicted"] / people) < 1e-6
     assert run.scores.query("model == 'bayes'")["skill"].max() > 0 and not run.missing
-    run.report().html()
+    assert "area weighting is one flat rate" in run.report().html()
 
 
 @pytest.mark.parametrize(
@@ -233,6 +235,31 @@ def test_groups_get_intervals():
     np.testing.assert_allclose(whole[["q05_cases", "q95_cases"]].T, [UNITS["cases"]] * 2, atol=1e-6)
     widths = [(blocks[f"sd_{x}"].sum() / blocks[f"mean_{x}"].sum()) for x in ("cases", "rest")]
     assert widths[0] > 1.2 * widths[1] > 0
+
+
+def yearly_groups():
+    """The total triples. One unit has no counts, and one stands empty in the first year."""
+    rows = [
+        {"id": id, "year": year, "a": size * 10.0, "b": size * 30.0}
+        for id in UNITS["id"].drop(5)
+        for year, size in ((2020, id != "u09"), (2021, 3))
+    ]
+    counts = {"path": pd.DataFrame(rows), "time": "year", "count": ["a", "b"]}
+    units = {"path": UNITS, "id": "id"}
+    return finegrid.Study(units=units, counts=counts, grid={"resolution": 225})
+
+
+def test_groups_follow_the_total_through_time_where_there_is_no_count():
+    counts = finegrid.make_map(yearly_groups(), "area").map
+    np.testing.assert_allclose(counts.unit_totals()[5], [40 * 14 / 15, 120], rtol=0.02)
+    np.testing.assert_allclose(counts.groups["a"], counts.counts / 4, rtol=0.02)
+
+
+def test_groups_too_large_for_the_model_get_flat_shares(monkeypatch, caplog):
+    monkeypatch.setattr("finegrid.models.bayes.risk.problem.MOST_SLOPES", 10)
+    counts = finegrid.make_map(yearly_groups(), "area").map
+    np.testing.assert_allclose(counts.groups["a"], counts.counts / 4)
+    assert "flat in each unit" in caplog.text
 
 
 @pytest.mark.parametrize(("sd", "cases"), [(0, 3), (0.3, 3), (0.3, 300)])
