@@ -22,21 +22,24 @@ def risk_section(counts: CountMap, model: str, rasters: Mapping[str, Floats]) ->
     expected = counts.risk.counts[:, step]
     overall = expected.sum() / exposure.sum()
     per = 10 ** max(2, int(np.ceil(-np.log10(max(overall, 1e-9)))))
+    among = f"per {per:,} at risk"
+    # Such an exposure is of expected cases, or of something other than people.
+    if overall > 0.5 and not counts.is_bounded:
+        per, among = 1, "per unit of exposure"
     rates, people = per * ratio(expected, exposure), counts.rasterise(exposure)
     levels = np.quantile(rates, [0.05, 0.95], weights=exposure, method="inverted_cdf")
 
     def picture(raster: Floats) -> Floats:
         return per * ratio(view.raster(np.nan_to_num(raster) * people), view.raster(people), np.nan)
 
-    pictures = {"Risk": picture(counts.rate(step))}
-    pictures |= {TITLES[name]: picture(rasters[name][step]) for name in TITLES if name in rasters}
-    ends = np.nanquantile(list(pictures.values()), [0.01, 0.99])
-    label = f"Cases per {per:,} at risk"
-    figure = pictures_figure(view, pictures, label, norm=Normalize(*ends))
+    def chart(pictures: dict[str, Floats], caption: str) -> Chart:
+        norm = Normalize(*np.nanquantile(list(pictures.values()), [0.01, 0.99]))
+        return Chart(pictures_figure(view, pictures, f"Cases {among}", norm=norm), caption)
+
     when = f" at {step_labels(counts.times)[step]}" if len(counts.times) > 1 else ""
     finding = (
-        f"The underlying risk{when} is {number(per * overall)} cases per {per:,} at risk. For nine "
-        f"in ten of them it is mapped between {number(levels[0])} and {number(levels[1])}."
+        f"The underlying risk{when} is {number(per * overall)} cases {among}. For nine "
+        f"tenths of the exposure it is mapped between {number(levels[0])} and {number(levels[1])}."
     )
     text = (
         f"This is the rate that {model} expects (rate.tif). It is not held to any unit's cases, "
@@ -47,5 +50,7 @@ def risk_section(counts: CountMap, model: str, rasters: Mapping[str, Floats]) ->
         f"Cases are taken as {str(counts.family).replace('_', ' ').replace('pois', 'Pois')} among "
         "the exposure. Covariates are averaged over the people at risk, and not over land."
     )
-    chart = Chart(figure, f"The underlying risk{when}.")
-    return Section("The underlying risk", [text, chart], [finding], [method])
+    charts = [chart({"": picture(counts.rate(step))}, f"The underlying risk{when}.")]
+    if ends := {TITLES[name]: picture(rasters[name][step]) for name in TITLES if name in rasters}:
+        charts.append(chart(ends, "The 90% interval of each cell's risk, on a wider scale."))
+    return Section("The underlying risk", [text, *charts], [finding], [method])

@@ -148,9 +148,13 @@ def uncertainty_section(
             f"The 90% interval of the square in which a typical {one} is mapped{when}. "
             "Squares that cover whole units are held by the units' counts."
         )
+        if counts.family:
+            caption = (
+                f"The 90% interval of the risk around a typical case{when}, by size of square."
+            )
         table = Table("precision", precision, "The same: medians, and width over count.", True)
         section.blocks += [Chart(_precision_figure(precision), caption), table]
-        section.findings.append(_precision_finding(precision))
+        section.findings.append(_precision_finding(precision, counts.family is not None))
     if held_out is not None and len(checked := _checked(counts, held_out)):
         section.blocks.append(_calibration_chart(checked.assign(model=model)))
     return section
@@ -170,7 +174,7 @@ def _precision_figure(precision: pd.DataFrame) -> Figure:
     return figure
 
 
-def _precision_finding(precision: pd.DataFrame) -> str:
+def _precision_finding(precision: pd.DataFrame, of_risk: bool) -> str:
     # A size counts only if all larger ones are as sure.
     widest = precision["relative_width"][::-1].cummax()[::-1]
     cell, sure = precision.iloc[0], precision[widest <= 2 * TRUSTED]
@@ -178,11 +182,13 @@ def _precision_finding(precision: pd.DataFrame) -> str:
     digits = max(0, 1 - int(np.floor(np.log10(cell["count"]))))
     middle, low, high = (number(round(cell[name], digits)) for name in ("count", "q05", "q95"))
     finding = f"A typical cell is mapped at {middle} and holds {low} to {high} (90% interval). "
+    if of_risk:
+        finding = f"A typical cell expects {middle} cases (90% interval: {low} to {high}). "
     if sure.empty:
         side = _length(precision["side_m"].iloc[-1])
         return f"{finding}Even squares of {side} are not known to within {TRUSTED:.0%}."
     side = _length(sure["side_m"].iloc[0])
-    return f"{finding}From squares of {side} up, counts are known to within about {TRUSTED:.0%}."
+    return f"{finding}From squares of {side} up, sums are known to within about {TRUSTED:.0%}."
 
 
 def _length(metres: float) -> str:

@@ -71,8 +71,11 @@ class Uncertainty:
 
     @cached_property
     def precision(self) -> pd.DataFrame:
-        """The typical 90% interval by size of zone, at the time step with the largest total."""
-        return precision(self.draws, self.draws.fullest_step)
+        """The typical 90% interval by size of zone, at the time step with the largest total.
+
+        With an exposure it is of the expected cases, and so of the risk.
+        """
+        return precision(self.risk or self.draws, self.draws.fullest_step)
 
     def to_xarray(self) -> "xr.Dataset":
         """The same with coordinates, on the grid of the map's own `to_xarray`."""

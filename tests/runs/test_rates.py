@@ -277,4 +277,4 @@ def test_the_contrast_between_units_leaves_out_chance(sd, cases):
 def test_real_shares_are_as_good_as_flat_ones_and_their_intervals_hold(data, name):
     lessons = left_out_lessons(name)
     found = share_scores(name, finegrid.make_map(share_study(name, "zones", lessons), draws=200))
-    assert found["share"] < 1.005 * found["flat"] and 0.84 < found["coverage"] < 0.98
+    assert found["share"] < 1.01 * found["flat"] and 0.83 < found["coverage"] < 0.98

@@ -24,7 +24,7 @@ from scipy.spatial.distance import cdist
 from finegrid.core.arrays import Floats
 from finegrid.models.bayes.kernels import matern
 from finegrid.models.bayes.leave_out import leave_sites_out
-from finegrid.models.bayes.posterior import POINTS, Posterior, PosteriorDraws, State
+from finegrid.models.bayes.posterior import POINTS, Posterior, PosteriorDraws, State, thinned
 from finegrid.models.bayes.priors import Hyper, Hyperprior
 from finegrid.models.bayes.problem import Problem
 from finegrid.models.bayes.space import EXACT_SITES
@@ -170,11 +170,8 @@ class NutsPosterior(Posterior):
         self._diagnostics = diagnose(flat("coefficients"), hyper, self.chains, diverging)
 
     def draws(self, size: int, seed: int) -> PosteriorDraws:
-        """Thin each chain evenly, to `size` draws in all if there are more."""
         states, hyper, chains, diverging, _ = self._all
-        length = len(states) // chains
-        within = np.linspace(0, length - 1, min(length, -(-size // chains))).astype(int)
-        picks = (length * np.arange(chains)[:, None] + within).ravel()
+        picks = thinned(len(states), chains, size)
         hyper = {name: values[picks] for name, values in hyper.items()}
         return PosteriorDraws(
             [states[k] for k in picks], hyper, chains, np.asarray(diverging)[picks]

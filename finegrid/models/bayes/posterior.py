@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import optimize
 
-from finegrid.core.arrays import Floats
+from finegrid.core.arrays import Floats, Ints
 from finegrid.models.bayes.covariance import Covariance
 from finegrid.models.bayes.integration import Proposal, WeightedPoints, find_mode, importance_sample
 from finegrid.models.bayes.leave_out import LeftOut, leave_sites_out, mix_left_out
@@ -53,6 +53,17 @@ class PosteriorDraws(NamedTuple):
     @property
     def coefficients(self) -> Floats:
         return np.array([state.coefficients for state in self.states]) + self.shift
+
+
+def thinned(draws: int, chains: int, size: int) -> Ints:
+    """Evenly spaced positions in each chain, `size` in all if there are more.
+
+    >>> thinned(10, 2, 4).tolist()
+    [0, 4, 5, 9]
+    """
+    length = draws // chains
+    within = np.linspace(0, length - 1, min(length, -(-size // chains))).astype(int)
+    return (length * np.arange(chains)[:, None] + within).ravel()
 
 
 class Posterior(ABC):

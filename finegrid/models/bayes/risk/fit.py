@@ -10,9 +10,10 @@ from finegrid.core.arrays import Floats, Ints, ratio
 from finegrid.core.cells import Cells
 from finegrid.core.region import Region
 from finegrid.models.bayes.memo import Memo
+from finegrid.models.bayes.posterior import thinned
 from finegrid.models.bayes.priors import Hyper
 from finegrid.models.bayes.results import labelled_group, names_of, predictive_checks, summarise
-from finegrid.models.bayes.risk.predictor import Design
+from finegrid.models.bayes.risk.predictor import CellTerms
 from finegrid.models.bayes.risk.problem import LINK_LIMIT, RiskDraws, RiskProblem, Summing
 from finegrid.models.bayes.risk.propagation import FastRisk
 
@@ -163,9 +164,7 @@ class RiskFit:
         kept, engine = self.kept, self.engine
         if engine and (size, seed) != (DRAWS, self.seed):
             return self._draws.get((size, seed), lambda: engine.draws(size, seed))
-        length = len(kept.latent) // kept.chains
-        within = np.linspace(0, length - 1, min(length, -(-size // kept.chains))).astype(int)
-        picks = (length * np.arange(kept.chains)[:, None] + within).ravel()
+        picks = thinned(len(kept.latent), kept.chains, size)
         hyper = {name: values[picks] for name, values in kept.hyper.items()}
         return kept._replace(hyper=hyper, latent=kept.latent[picks], linked=kept.linked[picks])
 
@@ -189,7 +188,7 @@ class RiskFit:
         ]
         return np.concatenate([fitted, fresh], axis=2, dtype=np.float32)
 
-    def _muting(self, design: Design, unit: Ints) -> Floats | float:
+    def _muting(self, design: CellTerms, unit: Ints) -> Floats | float:
         return self.predictor(design, self.muted) * (unit >= 0) if self.muted.any() else 0.0
 
     def _explained(self) -> float:

@@ -22,7 +22,7 @@ FEWEST_KNOTS_IN_TIME = 6
 TRACE = 1e-4
 
 
-class Design(NamedTuple):
+class CellTerms(NamedTuple):
     """Of some cells: layers as (time steps or 1, cells, columns), and weights on the knots."""
 
     layers: Floats
@@ -66,14 +66,14 @@ class Predictor:
         self.columns = 1 + len(self.layers)
         self.size = self.columns + len(steps) * self.in_space
 
-    def design(self, cells: Cells) -> Design:
+    def design(self, cells: Cells) -> CellTerms:
         standard = (self._columns(cells).clip(*self.limits) - self.centre) / self.sd
         layers = np.pad(standard, [(0, 0), (0, 0), (1, 0)], constant_values=1)
         parts = [self.mesh.weights(cells.xy)] if self.mesh else []
         parts.append(sparse.csr_array(np.ones((len(cells), self.in_space - len(self.mesh or ())))))
-        return Design(layers, sparse.hstack(parts, format="csr"))
+        return CellTerms(layers, sparse.hstack(parts, format="csr"))
 
-    def __call__(self, design: Design, latent: Floats) -> Floats:
+    def __call__(self, design: CellTerms, latent: Floats) -> Floats:
         """(time steps, cells)."""
         field = self.through_time @ latent[self.columns :].reshape(len(self.times), self.in_space)
         return self.bent(design.layers @ latent[: self.columns]) + (design.knots @ field.T).T
@@ -84,7 +84,7 @@ class Predictor:
             return sums
         return xp.log(BEND * self.mean_density * (xp.softplus(sums / BEND) + TRACE))
 
-    def rise(self, design: Design, latent: Floats) -> Floats:
+    def rise(self, design: CellTerms, latent: Floats) -> Floats:
         """The slope of `bent`, as (time steps or 1, cells)."""
         sums = design.layers @ latent[: self.columns] / BEND
         return 1 + 0 * sums if self.is_rate else expit(sums) / BEND / (NUMPY.softplus(sums) + TRACE)

@@ -20,7 +20,7 @@ from finegrid.models.bayes.memo import Memo
 from finegrid.models.bayes.priors import Hyper, Hyperprior, Priors
 from finegrid.models.bayes.problem import Structure
 from finegrid.models.bayes.risk.mesh import FRAME
-from finegrid.models.bayes.risk.predictor import Design, Predictor
+from finegrid.models.bayes.risk.predictor import CellTerms, Predictor
 from finegrid.runtime.errors import NotApplicable
 
 # Cells x time steps in the likelihood, and counts x unknowns in its Jacobian.
@@ -46,7 +46,7 @@ class Summing:
     def __init__(self, cells: Cells, predictor: Predictor, family: Family) -> None:
         self.predictor, self.family = predictor, family
         cells = cells.take(cells.area > 0)
-        self.design: Design = predictor.design(cells)
+        self.design: CellTerms = predictor.design(cells)
         self.unit, units = cells.unit, len(cells.unit_ids)
         self.share = cells.area / np.bincount(cells.unit, cells.area)[cells.unit]
         entries = self.share, np.arange(len(cells)), np.searchsorted(self.unit, range(units + 1))
