@@ -4,6 +4,8 @@ BIN = $(VENV)/bin
 # PyMC 6 and ArviZ 1.x need Python 3.12 or later.
 LATEST ?= python3.12
 LATEST_TESTS = tests/test_demo.py tests/models/bayes tests/report/test_posterior.py
+# These are slow, and ask nothing more of PyMC or ArviZ than the others do.
+LATEST_KEPT = not (test_course or test_risk and (calibration or binomial))
 # Between them, these use every dependency.
 LOWEST_TESTS = tests/test_demo.py tests/test_inputs.py tests/study/test_meanings.py \
 	tests/study/test_study_files.py tests/runs/test_users_files.py tests/io tests/covariates \
@@ -34,7 +36,7 @@ test-latest: $(VENV)/installed-dev
 	$(VENV)/bin/uv build --quiet --wheel --python .venv-latest --out-dir .venv-latest/dist
 	$(VENV)/bin/uv pip install --quiet --python .venv-latest .venv-latest/dist/*.whl \
 		"pymc>=6" "arviz>=1" hypothesis pytest pytest-xdist
-	$(PYTEST) $(LATEST_TESTS)
+	$(PYTEST) $(LATEST_TESTS) -k "$(LATEST_KEPT)"
 
 # The wheel's requirements are not direct ones to uv, so they are taken from pyproject.toml. Old
 # libraries use what their own, newer dependencies deprecate.

@@ -236,7 +236,7 @@ def test_precision_in_a_gap_is_held_by_the_steps_around_it():
 def test_the_finding_names_a_size_only_if_all_larger_ones_are_as_sure():
     columns = {"side_m": [100, 200, 400, 800], "relative_width": [2, 0.4, 0.7, 0.3]}
     table = pd.DataFrame(columns | {"count": 10, "q05": 1, "q95": 21})
-    assert "From squares of 800 m up" in _precision_finding(table)
+    assert "From squares of 800 m up" in _precision_finding(table, of_risk=False)
 
 
 def test_precision_is_that_of_the_squares_and_grows_with_their_size(even_town):

@@ -218,7 +218,8 @@ class Imagery(Covariate, RasterOptions):
         """(time steps or 1, cells), with amounts per km2."""
         assert self.proxy is not None
         own = replace(site, name=f"{site.name}.proxy", facts={})
-        layers = BoundCovariate(self.proxy, own)(site.grid)
+        built = BoundCovariate(self.proxy, own)(site.grid)
+        layers = {layer: values for layer, values in built.items() if not layer.detail_of}
         if len(layers) > 1:
             raise InputError(
                 f"The proxy of {site.name!r} gives the layers "

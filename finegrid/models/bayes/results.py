@@ -120,7 +120,7 @@ class Results:
         group = partial(labelled_group, labels=labels)
         by_unit = np.empty((len(draws.states), len(self.ids)))
         for index in _by_range(draws.states):
-            by_unit[index] = posterior.log_likelihood(draws.states[index])
+            by_unit[index] = posterior.averaged.log_likelihood(draws.states[index])
         counts = {"count": (("time", "unit"), self.replicates(size, seed))}
         groups = {
             "posterior": group(self._parameters(draws.coefficients, draws.hyper), draws.chains),

@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 
 from finegrid.models.bayes import Bayes
+from finegrid.models.bayes.leave_out import mix_left_out
 from finegrid.models.contract import toy_region
 
 
@@ -58,5 +59,9 @@ def test_arviz_summarises_it_and_its_loo_matches_the_closed_form(model):
     assert summary["ess_bulk"].min() > 50
     loo = model.loo(1500)
     assert loo.index[0] == "u000"
-    error = loo["elpd"] - model.posterior_.left_out().log_density
-    assert error.abs().median() < 0.05
+    posterior, states = model.posterior_.averaged, model.posterior_.draws(1500, 0).states[::5]
+    parts = [posterior._left_out(state.hyper) for state in states]
+    closed = mix_left_out(parts, np.ones(len(parts)) / len(parts))
+    assert (loo["elpd"] - closed.log_density).abs().median() < 0.03
+    # The reported figure mixes far fewer settings of the hyperparameters.
+    assert (loo["elpd"] - model.posterior_.left_out().log_density).abs().median() < 0.1
