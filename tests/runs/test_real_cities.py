@@ -46,7 +46,7 @@ def test_six_models_are_compared(data, path, tmp_path):
 
 
 def test_six_models_are_compared_by_the_hour(data):
-    quick = {"ablation": "none", "folds": 3, "split": "random"}
+    quick = {"ablation": "full", "folds": 3, "split": "random"}
     found = finegrid.compare(finegrid.load_study(data / STUDIES[2]).replace(compare=quick))
     assert found.scores["model"].tolist() == [*COMPARED, "area"]
     assert (found.scores["status"] == "ok").all() and found.scores["r2"].max() > 0.5
