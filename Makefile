@@ -8,7 +8,7 @@ LATEST_TESTS = tests/test_demo.py tests/models/bayes tests/report/test_posterior
 LATEST_KEPT = not (test_course or test_risk and (calibration or binomial))
 # Between them, these use every dependency.
 LOWEST_TESTS = tests/test_demo.py tests/test_inputs.py tests/study/test_meanings.py \
-	tests/study/test_study_files.py tests/runs/test_users_files.py tests/io tests/covariates \
+	tests/study/test_study_files.py tests/runs/test_users_files.py tests/runs/test_rates.py tests/io tests/covariates \
 	tests/runtime/test_cluster.py tests/core/test_grid.py \
 	tests/evaluation/test_residuals.py tests/models/test_gwr.py tests/models/test_wrappers.py \
 	tests/models/bayes/test_nuts.py tests/models/bayes/test_results.py

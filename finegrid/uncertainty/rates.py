@@ -82,7 +82,10 @@ def rate_dispersion(counts: CountMap, xy: Floats, lessons: Lessons | None = None
 
 def group_draws(total: Draws, name: str, lessons: Lessons | None = None) -> Draws:
     """A group scatters as everyone does, and also as a rate among them."""
-    group, table = total.map.group(name), pd.DataFrame(total.parameters, columns=Scatter._fields)
+    group, table = (
+        total.map.group(name),
+        pd.DataFrame(total.parameters.copy(), columns=Scatter._fields),
+    )
     differences = contrast(group.units.counts, total.means.mean(axis=1), total.centres)
     table["field_sd"] = np.hypot(table["field_sd"], topic(lessons, "rate")["field"] * differences)
     table["people"] *= ratio(group.unit_totals().sum(axis=1), total.means.sum(axis=1)).clip(1e-3)
