@@ -1,7 +1,7 @@
 """The Model interface."""
 
 from abc import ABC, ABCMeta, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, clone
 
 from finegrid.core.arrays import Bools, Floats, ratio
 from finegrid.core.cells import Cells
+from finegrid.core.layers import Layer
 from finegrid.core.region import Region
 from finegrid.models.scope import guard
 
@@ -138,9 +139,11 @@ def unit_weights(region: Region, weighting: Weighting) -> Floats:
     return region.area if weighting == "area" else np.ones(len(region))
 
 
-def scale_to_totals(weights: Callable[[Cells], Floats], region: Region) -> Floats:
+def scale_to_totals(
+    weights: Callable[[Cells], Floats], region: Region, extra: Iterable[Layer] = ()
+) -> Floats:
     """The factor per time step that makes weights add up to the training units' total."""
-    return matching_scale(region.sample(20_000).integrate(weights), region)
+    return matching_scale(region.sample(20_000, extra).integrate(weights), region)
 
 
 def matching_scale(predicted: Floats, region: Region) -> Floats:

@@ -84,8 +84,8 @@ class Outliers:
 
     def add_surplus(self, density: Floats, cells: Cells) -> Floats:
         """Spread evenly what no layer places, in place on (..., cells, time steps)."""
-        if self.surplus.any() and np.array_equal(cells.study_ids, self.study_ids):
-            row = self.row[cells.study_unit]
+        if self.surplus.any():
+            row = cells.position_in(self.study_ids, self.row)
             density[..., row >= 0, :] += self.surplus[row[row >= 0]]
         return density
 

@@ -15,13 +15,12 @@ from finegrid.core.layers import Layer
 from finegrid.core.lessons import Lessons, require_lessons, topic
 from finegrid.core.region import Region
 from finegrid.core.uses import NEGATIONS, use_of, words_of
-from finegrid.models.base import Model, matching_scale
+from finegrid.models.base import Model, scale_to_totals
 from finegrid.runtime.errors import NotApplicable
 
 FAMILIES = {"floor_area": "floor_area", "footprint": "footprint", "road": "roads", "poi": "points"}
 # Metres from a road or a point to the homes that it serves, and across a few street blocks.
 BESIDE, NEARBY = 30, 120
-SAMPLE_CELLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -61,8 +60,7 @@ class Typical(Model):
                 "addresses, residential or forest. Add one, or use auto."
             )
         self.weights_ = topic(self.lessons, "typical")
-        sample = region.sample(SAMPLE_CELLS, features(self.terms_))
-        self.scale_ = matching_scale(sample.integrate(self._pattern), region)
+        self.scale_ = scale_to_totals(self._pattern, region, features(self.terms_))
         return self
 
     def predict(self, cells: Cells) -> Floats:

@@ -143,9 +143,8 @@ def uncertainty_section(
         )
     section = Section("How sure the map is", [text, chart], methods=[method])
     if precision["count"].all():
-        one = "case" if counts.family else "person"
         caption = (
-            f"The 90% interval of the square in which a typical {one} is mapped{when}. "
+            f"The 90% interval of the square in which a typical person is mapped{when}. "
             "Squares that cover whole units are held by the units' counts."
         )
         if counts.family:

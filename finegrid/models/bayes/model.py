@@ -18,7 +18,7 @@ from finegrid.models.bayes.posterior import FastPosterior, Posterior
 from finegrid.models.bayes.priors import Priors
 from finegrid.models.bayes.problem import Knots, Problem, Structure, TimeTerms
 from finegrid.models.bayes.results import Results, summarise
-from finegrid.models.bayes.risk.fit import RiskFit
+from finegrid.models.bayes.risk.fit import DRAWS, RiskFit
 from finegrid.models.bayes.risk.problem import RiskProblem
 from finegrid.models.bayes.support import CellSupport, Support, UnitSupport
 from finegrid.models.bayes.surface import Surface
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 SUPPORTS: dict[str, type[Support]] = {"cell": CellSupport, "unit": UnitSupport}
 Likelihood = Literal["normal", "student_t", "poisson", "negative_binomial", "binomial"]
-DRAWS = 500
 
 
 class Bayes(Robust):

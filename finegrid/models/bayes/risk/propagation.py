@@ -18,7 +18,7 @@ from finegrid.models.bayes.priors import Hyper
 from finegrid.models.bayes.risk.problem import LINK_LIMIT, RiskDraws, RiskProblem
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
-ROUNDS, MOST_SWEEPS, SETTLED = 3, 30, 0.02
+ROUNDS, MOST_SWEEPS, SETTLED = 3, 30, 0.2
 # A step moves no unit's linked rate by more than this.
 LONGEST_STEP = 2.0
 LEAST_PRECISION = 1e-5
@@ -167,12 +167,11 @@ class FastRisk:
         """Move the sites, and the point of linearisation, until both rest."""
         problem, summing = self.problem, self.problem.summing
         for sweep in range(MOST_SWEEPS):
-            slopes = summing.slopes(self.latent)
-            offset = summing(self.latent) - slopes @ (self.latent - problem.prior_mean)
-            self.line = Line(offset, slopes)
+            linked, slopes = summing(self.latent), summing.slopes(self.latent)
+            self.line = Line(linked - slopes @ (self.latent - problem.prior_mean), slopes)
             given = Given(problem, self.line, self.sites, hyper)
             step = problem.prior_mean + given.shift - self.latent
-            length = np.abs(summing(self.latent + step) - summing(self.latent)).max()
+            length = np.abs(summing(self.latent + step) - linked).max()
             # Later steps are damped, in case they swing.
             share = 1.0 if sweep < 5 else 0.5
             self.latent = self.latent + step * min(share, LONGEST_STEP / (length + 1e-12))
@@ -180,5 +179,5 @@ class FastRisk:
             precision = (1 - share) * old.precision + share * new.precision
             mean = old.mean + (new.mean - old.mean) * share * new.precision / precision
             self.sites = Sites(mean, precision)
-            if sweep and np.linalg.norm(given.factor.T @ step) < 10 * SETTLED:
+            if sweep and np.linalg.norm(given.factor.T @ step) < SETTLED:
                 break
